@@ -1,0 +1,56 @@
+"""MFNet from a PyTorch checkpoint to production engines, with accuracy parity proven."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from mfnet.errors import (
+    BackendUnavailableError,
+    BundleError,
+    CheckpointError,
+    ClosedError,
+    EngineError,
+    InputError,
+    MfnetError,
+    ParityError,
+)
+
+if TYPE_CHECKING:
+    from mfnet.models.checkpoint import load_model
+    from mfnet.runtime.regions import Region, find_regions
+    from mfnet.runtime.segmenter import Segmenter
+
+# These libraries report usage unless told otherwise before they load.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+
+__version__ = "0.1.0"
+__all__ = [
+    "BackendUnavailableError",
+    "BundleError",
+    "CheckpointError",
+    "ClosedError",
+    "EngineError",
+    "InputError",
+    "MfnetError",
+    "ParityError",
+    "Region",
+    "Segmenter",
+    "find_regions",
+    "load_model",
+]
+
+_LAZY = {
+    "load_model": "mfnet.models.checkpoint",
+    "Segmenter": "mfnet.runtime.segmenter",
+    "Region": "mfnet.runtime.regions",
+    "find_regions": "mfnet.runtime.regions",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'mfnet' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)

@@ -1,0 +1,1 @@
+"""Images, videos, image/mask folders and generated scenes."""

@@ -1,0 +1,55 @@
+"""Seeded perturbations of a picture and its maps, for training and for calibration."""
+
+import cv2
+import numpy as np
+
+from mfnet.media.images import Pixels, resize_like_authors
+
+
+def flipped(rgb: Pixels, maps: Pixels, rng: np.random.Generator) -> tuple[Pixels, Pixels]:
+    if rng.random() < 0.5:
+        return rgb[:, ::-1].copy(), maps[:, ::-1].copy()
+    return rgb, maps
+
+
+def recoloured(rgb: Pixels, rng: np.random.Generator) -> Pixels:
+    """Change saturation, contrast, brightness and white balance, as one colour matrix."""
+    saturation, contrast = rng.uniform(0.5, 1.4), rng.uniform(0.7, 1.3)
+    gain = rng.uniform(0.75, 1.25) * rng.uniform(0.9, 1.1, (3, 1))
+    mixing = saturation * np.eye(3) + (1 - saturation) * np.array([0.299, 0.587, 0.114])
+    offset = np.full((3, 1), (1 - contrast) * np.mean(cv2.mean(rgb)[:3]))
+    return np.asarray(cv2.transform(rgb, gain * np.hstack([contrast * mixing, offset])))
+
+
+def perturbed(
+    rgb: Pixels, maps: Pixels, size: int, rng: np.random.Generator
+) -> tuple[Pixels, Pixels]:
+    """A size x size view that is flipped, zoomed, turned, shifted and recoloured."""
+    rgb, maps = flipped(rgb, maps, rng)
+    zoom = np.exp(rng.uniform(-0.3, 0.4) + rng.uniform(-0.15, 0.15, 2))
+    sides = np.maximum(1, np.round(size * zoom)).astype(int)
+    angle = rng.uniform(-25, 25) if rng.random() < 0.6 else 0
+    matrix = cv2.getRotationMatrix2D((sides[0] / 2, sides[1] / 2), angle, 1)
+    matrix[:, 2] += (size - sides) / 2 + rng.uniform(-1, 1, 2) * (abs(size - sides) / 2 + size / 20)
+
+    def view(picture: Pixels) -> Pixels:
+        scaled = cv2.resize(picture, tuple(sides), interpolation=cv2.INTER_AREA)
+        return np.asarray(
+            cv2.warpAffine(scaled, matrix, (size, size), borderMode=cv2.BORDER_REFLECT)
+        )
+
+    return recoloured(view(rgb), rng), view(maps)
+
+
+def background_crop(
+    rgb: Pixels, mask: Pixels, size: int, rng: np.random.Generator
+) -> Pixels | None:
+    """A size x size view with no object in it, or None where the object leaves no room."""
+    height, width = mask.shape
+    for _ in range(30):
+        tall, wide = (max(1, int(side * rng.uniform(0.3, 0.7))) for side in (height, width))
+        top, left = rng.integers(height - tall + 1), rng.integers(width - wide + 1)
+        window = np.s_[top : top + tall, left : left + wide]
+        if mask[window].max() < 32:
+            return resize_like_authors(rgb[window], size)
+    return None

@@ -1,0 +1,1 @@
+"""The scores of the field, and the parity verdict built on them."""

@@ -1,0 +1,75 @@
+"""Layers that both architectures are made of."""
+
+from collections import OrderedDict
+
+import timm
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mfnet.errors import InputError, first_line
+from mfnet.models.config import DEVIATION, MEAN, ModelConfig
+
+
+def normalise(images: Tensor) -> Tensor:
+    """NxHxWx3 uint8 RGB to the Nx3xHxW float32 that the networks take."""
+    mean, deviation = (torch.tensor(v, device=images.device) for v in (MEAN, DEVIATION))
+    return ((images / 255 - mean) / deviation).permute(0, 3, 1, 2)
+
+
+def resize_to(x: Tensor, like: Tensor, *, corners: bool = False) -> Tensor:
+    return F.interpolate(x, size=like.shape[2:], mode="bilinear", align_corners=corners)
+
+
+def conv_bn(
+    inputs: int,
+    outputs: int,
+    kernel: int | tuple[int, int] = 3,
+    *,
+    dilation: int = 1,
+    bias: bool = False,
+    act: type[nn.Module] = nn.ReLU,
+) -> nn.Sequential:
+    tall, wide = (kernel, kernel) if isinstance(kernel, int) else kernel
+    padding = (tall // 2 * dilation, wide // 2 * dilation)
+    conv = nn.Conv2d(inputs, outputs, kernel, padding=padding, dilation=dilation, bias=bias)
+    return nn.Sequential(OrderedDict(conv=conv, bn=nn.BatchNorm2d(outputs), act=act()))
+
+
+def pointwise(inputs: int, outputs: int) -> nn.Sequential:
+    return conv_bn(inputs, outputs, 1, bias=True)
+
+
+class Network(nn.Module):
+    """A timm backbone and a head.
+
+    `forward` takes normalised Nx3xHxW images and returns Nx1xHxW maps: the prediction's logits,
+    then the side outputs' logits, then the edge probabilities if `predicts_edges`.
+    """
+
+    predicts_edges = False
+
+    def __init__(self, config: ModelConfig, *, pretrained: bool = False) -> None:
+        super().__init__()
+        self.config = config
+        if not timm.is_model(config.backbone):  # also keeps out names that timm would fetch
+            raise InputError(f"--backbone {config.backbone} is not a timm model; try resnet50")
+        try:
+            self.backbone = timm.create_model(
+                config.backbone, features_only=True, pretrained=pretrained
+            )
+        except Exception as error:
+            raise InputError(
+                f"cannot get {'ImageNet weights for ' if pretrained else ''}{config.backbone} "
+                f"({first_line(error)[:80]}); choose another with --backbone, "
+                "such as resnet50.a1_in1k"
+            ) from error
+        info = self.backbone.feature_info
+        self.channels: list[int] = info.channels()  # type: ignore[operator,union-attr]
+        if info.reduction() != [2, 4, 8, 16, 32]:  # type: ignore[operator,union-attr]
+            raise InputError(f"--backbone {config.backbone} lacks features at strides 2 to 32")
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        """f1 to f5, at 1/4, 1/4, 1/8, 1/16 and 1/32. f1 is the stem after its max pool."""
+        stem, *stages = self.backbone(images)
+        return [F.max_pool2d(stem, 3, 2, 1), *stages]

@@ -1,0 +1,1 @@
+"""Losses, augmentation, distillation and the one training loop."""

@@ -1,0 +1,57 @@
+"""Training samples. The n-th sample of a run depends on the seed alone, so a run can resume."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from torch.utils.data import Dataset
+
+from mfnet.media.augment import background_crop, flipped, perturbed
+from mfnet.media.folders import Sample
+from mfnet.media.images import Pixels, read_map, resize_like_authors
+from mfnet.training.recipe import Recipe
+
+
+@lru_cache(maxsize=2)
+def _epoch_order(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, epoch]).permutation(count)
+
+
+def hold_back(samples: Sequence[Sample], share: float) -> tuple[list[Sample], list[Sample]]:
+    """Split into training and validation samples, the same way for every run and seed."""
+    held = set(_epoch_order(0, 2**31, len(samples))[: int(len(samples) * share)])
+    return [s for i, s in enumerate(samples) if i not in held], [samples[i] for i in sorted(held)]
+
+
+class TrainingViews(Dataset[tuple[Pixels, Pixels]]):
+    """Item n is an SxSx3 picture and its SxS target: the mask, the teacher's map or their mean."""
+
+    def __init__(
+        self, samples: Sequence[Sample], teacher_maps: Sequence[Path], size: int, recipe: Recipe
+    ) -> None:
+        self.samples, self.teacher_maps = samples, teacher_maps
+        self.size, self.recipe = size, recipe
+
+    def _read(self, index: int) -> tuple[Pixels, Pixels]:
+        rgb, truth = self.samples[index].read(merge_labels=self.recipe.merge_labels)
+        targets = [] if truth is None else [truth * np.uint8(255)]
+        if self.teacher_maps:
+            targets.append(read_map(self.teacher_maps[index]))
+        return rgb, np.asarray(cv2.addWeighted(targets[0], 0.5, targets[-1], 0.5, 0))
+
+    def __getitem__(self, position: int) -> tuple[Pixels, Pixels]:
+        recipe, size, count = self.recipe, self.size, len(self.samples)
+        rng = np.random.default_rng([recipe.seed, position, 1])
+        rgb, target = self._read(
+            _epoch_order(recipe.seed, position // count, count)[position % count]
+        )
+        if rng.random() < recipe.empty_share:
+            crop = background_crop(rgb, target, size, rng)
+            if crop is not None:
+                rgb, target = crop, np.zeros((size, size), np.uint8)
+        if recipe.strong_augmentation:
+            return perturbed(rgb, target, size, rng)
+        return flipped(*(resize_like_authors(x, size).copy() for x in (rgb, target)), rng=rng)

@@ -1,0 +1,186 @@
+"""The one training loop, for every model, on a CPU or a GPU."""
+
+import dataclasses
+import itertools
+import json
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+from mfnet.errors import InputError, MfnetError
+from mfnet.files import atomic_file
+from mfnet.media.folders import Sample
+from mfnet.metrics.scores import Scorer, summarise
+from mfnet.models.blocks import Network, normalise
+from mfnet.models.checkpoint import save_model
+from mfnet.models.eager import best_device, eager_mask, fast_autocast
+from mfnet.progress import log, progress
+from mfnet.training.data import TrainingViews
+from mfnet.training.losses import total_loss
+from mfnet.training.recipe import Recipe
+from mfnet.training.teacher import teacher_maps
+
+SAVE_EVERY_SECONDS = 60.0
+VALIDATIONS = 4
+
+
+def validate(model: Network, samples: Sequence[Sample], merge_labels: bool) -> dict[str, float]:
+    model.eval()
+    scores = []
+    for sample in progress(samples, "validating"):
+        rgb, truth = sample.read(merge_labels=merge_labels)
+        if truth is None:
+            raise InputError(f"validation needs masks, and {sample.image} has none")
+        scores.append(Scorer(truth)(eager_mask(model, rgb, model.config.size)))
+    summary = summarise(scores)
+    log.info(
+        "validation on %(images)d images: S %(s_measure).4f  E %(e_measure).4f  "
+        "weighted F %(weighted_f).4f  MAE %(mae).4f",
+        summary,
+    )
+    return summary
+
+
+def _freeze(model: Network) -> list[nn.Module]:
+    """Fix the backbone up to f2, and its depthwise kernels: most of a CPU's backward pass.
+
+    Returns the batch norms among them, which must stay in eval mode.
+    """
+    parameters = list(model.backbone.parameters())
+    f2 = model.eval().features(parameters[0].new_zeros(1, 3, 64, 64))[1]
+    gradients = torch.autograd.grad(f2.sum(), parameters, allow_unused=True)
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        depthwise = parameter.ndim == 4 and parameter.shape[1] == 1
+        parameter.requires_grad_(gradient is None and not depthwise)
+    norms = [m for m in model.backbone.modules() if isinstance(m, nn.BatchNorm2d)]
+    return [norm for norm in norms if not norm.weight.requires_grad]
+
+
+class _Run:
+    """Everything that a killed run needs to go on, kept in one file beside the output."""
+
+    def __init__(self, model: Network, recipe: Recipe, samples: int, output: Path) -> None:
+        self.model, self.recipe, self.samples = model, recipe, samples
+        self.optimiser = torch.optim.AdamW(
+            [
+                {"params": [p for p in model.parameters() if p.ndim == 4]},
+                {"params": [p for p in model.parameters() if p.ndim != 4], "weight_decay": 0},
+            ],
+            weight_decay=recipe.weight_decay,
+            fused=True,
+        )
+        self.step, self.seconds = 0, 0.0
+        self.path = output.with_name(output.name + ".resume")
+        self.identity = json.dumps([*map(dataclasses.asdict, (model.config, recipe)), samples])
+        if self.path.exists():
+            self._resume()
+
+    @property
+    def done(self) -> float:
+        by_steps = self.step * self.recipe.batch / self.samples / (self.recipe.epochs or math.inf)
+        return max(by_steps, self.seconds / 60 / (self.recipe.minutes or math.inf))
+
+    def _resume(self) -> None:
+        state = torch.load(self.path, map_location="cpu", weights_only=True)
+        if state["identity"] != self.identity:
+            raise InputError(
+                f"{self.path} is from a run with other settings; repeat that command, "
+                "or delete the file to start afresh"
+            )
+        self.model.load_state_dict(state["model"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.step, self.seconds = state["step"], state["seconds"]
+        log.info("resuming at step %d (%.0f%% done)", self.step, 100 * self.done)
+
+    def save(self) -> None:
+        state = {"identity": self.identity, "step": self.step, "seconds": self.seconds}
+        weights = {"model": self.model.state_dict(), "optimiser": self.optimiser.state_dict()}
+        with atomic_file(self.path) as draft:
+            torch.save(state | weights, draft)
+
+
+def train(
+    model: Network,
+    samples: Sequence[Sample],
+    output: Path,
+    recipe: Recipe,
+    *,
+    validation: Sequence[Sample] = (),
+    teacher: Path | None = None,
+    compiled: bool = False,
+    half: bool = False,
+) -> dict[str, Any]:
+    """Train `model` in place, write it to `output`, and return the notes stored with it."""
+    if teacher is None and samples[0].mask is None:
+        raise InputError(
+            f"found no masks for {samples[0].image.parent}; put them in a GT/ or masks/ folder "
+            "beside the images' folder, or give a --teacher"
+        )
+    if validation and validation[0].mask is None:
+        raise InputError(f"validation needs masks, and {validation[0].image} has none")
+    for sample in progress([*samples, *validation], "checking files"):
+        sample.read()
+    maps = teacher_maps(teacher, samples, output.parent / "teacher-maps") if teacher else []
+
+    device = best_device()
+    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    frozen = _freeze(model) if recipe.freeze else []
+    run = _Run(model, recipe, len(samples), output)
+    run.save()  # an unwritable output shows now, not after hours
+    batches = DataLoader(
+        TrainingViews(samples, maps, model.config.size, recipe),
+        recipe.batch,
+        sampler=itertools.count(run.step * recipe.batch),
+        num_workers=4 if device.type == "cuda" else 0,
+        pin_memory=device.type == "cuda",
+    )
+
+    forward: Any = torch.compile(model, dynamic=False) if compiled else model
+    log.info("training %s on %d images, on the %s", model.config.name, len(samples), device.type)
+    saved, validated, clock = run.seconds, int(run.done * VALIDATIONS), 0.0
+    with progress(None, "training", total=100) as bar:
+        for images, targets in batches:
+            if run.done >= 1:
+                break
+            model.train()
+            for norm in frozen:
+                norm.eval()
+            torch.manual_seed(recipe.seed * 2**32 + run.step)
+            for group in run.optimiser.param_groups:
+                group["lr"] = recipe.rate(run.done)
+            with fast_autocast(device):
+                outputs = forward(normalise(images.to(device)))
+            masks = targets.to(device)[:, None] / 255
+            loss = total_loss(outputs, masks, edges=model.predicts_edges, eroded=recipe.eroded)
+            if not loss.isfinite():
+                raise MfnetError(f"the loss diverged at step {run.step}; lower --learning-rate")
+            run.optimiser.zero_grad()
+            loss.backward()  # type: ignore[no-untyped-call]
+            run.optimiser.step()
+            run.step += 1
+            run.seconds += time.monotonic() - clock if clock else 0  # step 1 may compile
+            clock = time.monotonic()
+            bar.set_postfix_str(f"step {run.step}, loss {loss.item():.3f}", refresh=False)
+            bar.update(min(100, int(100 * run.done)) - bar.n)
+            if run.seconds - saved >= SAVE_EVERY_SECONDS:
+                run.save()
+                saved = run.seconds
+            if validation and validated < int(run.done * VALIDATIONS) < VALIDATIONS:
+                validated = int(run.done * VALIDATIONS)
+                validate(model, validation, recipe.merge_labels)
+
+    notes = {
+        "recipe": dataclasses.asdict(recipe),
+        "images": len(samples),
+        "steps": run.step,
+        "validation": validate(model, validation, recipe.merge_labels) if validation else None,
+    }
+    save_model(model.eval(), output, notes=notes, half=half)
+    run.path.unlink()
+    return notes

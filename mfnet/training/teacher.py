@@ -1,0 +1,24 @@
+"""A teacher's maps for distillation, computed once and kept on disk."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mfnet.files import sha256
+from mfnet.media.folders import Sample
+from mfnet.media.images import read_image, write_png
+from mfnet.models.checkpoint import load_model
+from mfnet.models.eager import best_device, eager_mask, fast_autocast
+from mfnet.progress import progress
+
+
+def teacher_maps(checkpoint: Path, samples: Sequence[Sample], cache: Path) -> list[Path]:
+    """One PNG a sample, named by the content of teacher and picture, so none can go stale."""
+    device = best_device()
+    teacher = load_model(checkpoint).to(device)
+    folder = cache / sha256(checkpoint)[:16]
+    paths = [folder / f"{sha256(sample.image)[:24]}.png" for sample in samples]
+    missing = {path: s for path, s in zip(paths, samples, strict=True) if not path.exists()}
+    with fast_autocast(device):
+        for path, sample in progress(missing.items(), "teacher"):
+            write_png(path, eager_mask(teacher, read_image(sample.image), teacher.config.size))
+    return paths
