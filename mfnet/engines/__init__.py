@@ -1,0 +1,1 @@
+"""One module a backend. Each can say whether it is usable here, build a bundle and load one."""

@@ -1,0 +1,203 @@
+"""One GPU's primary context, with its memory, streams, events and graphs, for every backend."""
+
+import ctypes
+import functools
+import importlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any, Literal
+
+import numpy as np
+
+from mfnet.errors import BackendUnavailableError, EngineError
+from mfnet.media.images import Pixels
+
+LEGACY_STREAM = 1
+Memory = Literal["device", "pinned", "pageable"]
+
+
+def driver() -> Any:
+    return importlib.import_module("cuda.bindings.driver")
+
+
+def checked(name: str, result: tuple[Any, ...]) -> Any:
+    """The bindings return (status, values...) and never raise."""
+    status, *values = result
+    if int(status):
+        raise EngineError(f"{name} failed with {getattr(status, 'name', status)}")
+    return values[0] if len(values) == 1 else values
+
+
+def call(name: str, *args: Any) -> Any:
+    return checked(name, getattr(driver(), name)(*args))
+
+
+def gpu_count() -> int:
+    try:
+        call("cuInit", 0)
+        return int(call("cuDeviceGetCount"))
+    except (ImportError, RuntimeError, EngineError):
+        return 0
+
+
+def gpu_name(ordinal: int = 0) -> str:
+    return str(call("cuDeviceGetName", 128, call("cuDeviceGet", ordinal)).split(b"\0")[0].decode())
+
+
+def compute_capability(ordinal: int = 0) -> int:
+    """86 for an RTX 3090."""
+    names, handle = driver().CUdevice_attribute, call("cuDeviceGet", ordinal)
+    major = call("cuDeviceGetAttribute", names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
+    minor = call("cuDeviceGetAttribute", names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
+    return int(10 * major + minor)
+
+
+@functools.cache
+def compile_kernels(source: str, capability: int) -> bytes:
+    nvrtc = importlib.import_module("cuda.bindings.nvrtc")
+
+    def run(name: str, *args: Any) -> Any:
+        return checked(name, getattr(nvrtc, name)(*args))
+
+    program = run("nvrtcCreateProgram", source.encode(), b"kernels.cu", 0, [], [])
+    run("nvrtcCompileProgram", program, 1, [f"--gpu-architecture=sm_{capability}".encode()])
+    cubin = bytes(run("nvrtcGetCUBINSize", program))
+    run("nvrtcGetCUBIN", program, cubin)
+    run("nvrtcDestroyProgram", program)
+    return cubin
+
+
+class Buffer:
+    """Memory that grows on demand and is otherwise reused. Pageable is only for comparison."""
+
+    def __init__(self, kind: Memory) -> None:
+        self._kind, self.address, self.size = kind, 0, 0
+
+    def reserve(self, size: int) -> int:
+        if size > self.size:
+            self.free()
+            if self._kind == "device":
+                address = call("cuMemAlloc", size)
+            elif self._kind == "pinned":
+                address = call("cuMemHostAlloc", size, 0)
+            else:
+                self._pages = np.empty(size, np.uint8)
+                address = self._pages.ctypes.data
+            self.address, self.size = int(address), size
+        return self.address
+
+    def array(self, shape: tuple[int, ...]) -> Pixels:
+        """A view of host memory, which must not outlive the next `reserve` or `free`."""
+        size = math.prod(shape)
+        memory = (ctypes.c_uint8 * size).from_address(self.reserve(size))
+        return np.frombuffer(memory, np.uint8).reshape(shape)
+
+    def free(self) -> None:
+        address, self.address, self.size = self.address, 0, 0
+        if address and self._kind != "pageable":
+            call("cuMemFreeHost" if self._kind == "pinned" else "cuMemFree", address)
+
+
+class Device:
+    """Owns all that it makes, until `close`. Use it inside `with device.current():`."""
+
+    def __init__(self, ordinal: int | None) -> None:
+        self.ordinal, count = ordinal or 0, gpu_count()
+        if not 0 <= self.ordinal < count:
+            raise BackendUnavailableError(
+                f"GPU {self.ordinal} is needed and CUDA finds {count} here (is the NVIDIA driver "
+                "installed?); without a GPU, export with --target cpu"
+            )
+        self.name = gpu_name(self.ordinal)
+        self._handle = call("cuDeviceGet", self.ordinal)
+        self._context = call("cuDevicePrimaryCtxRetain", self._handle)
+        self._owned = ExitStack()
+        with self.current():
+            self.upload, self.compute, self.download = (self._stream() for _ in range(3))
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Pushed and popped, so the calling thread keeps whichever GPU it had chosen."""
+        call("cuCtxPushCurrent", self._context)
+        try:
+            yield
+        finally:
+            call("cuCtxPopCurrent")
+
+    def _own(self, handle: Any, destroy: str) -> Any:
+        self._owned.callback(call, destroy, handle)
+        return handle
+
+    def on_close(self, release: Callable[[], object]) -> None:
+        self._owned.callback(release)
+
+    def _stream(self) -> int:
+        flags = driver().CUstream_flags.CU_STREAM_NON_BLOCKING
+        return int(self._own(call("cuStreamCreate", int(flags)), "cuStreamDestroy"))
+
+    def event(self, *, timing: bool = False) -> Any:
+        """One that a thread sleeps on, not spins on."""
+        names = driver().CUevent_flags
+        flags = int(names.CU_EVENT_BLOCKING_SYNC)
+        flags |= 0 if timing else int(names.CU_EVENT_DISABLE_TIMING)
+        return self._own(call("cuEventCreate", flags), "cuEventDestroy")
+
+    def buffer(self, kind: Memory = "device") -> Buffer:
+        buffer = Buffer(kind)
+        self.on_close(buffer.free)
+        return buffer
+
+    def kernels(self, source: str, names: Sequence[str]) -> list[Any]:
+        cubin = compile_kernels(source, compute_capability(self.ordinal))
+        module = self._own(call("cuModuleLoadData", cubin), "cuModuleUnload")
+        return [call("cuModuleGetFunction", module, name.encode()) for name in names]
+
+    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """Record what `enqueue` puts on the compute stream, and return a function to replay it."""
+        mode = driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        call("cuStreamBeginCapture", self.compute, mode)
+        try:
+            enqueue()
+        finally:
+            graph = self._own(call("cuStreamEndCapture", self.compute), "cuGraphDestroy")
+        runnable = self._own(call("cuGraphInstantiate", graph, 0), "cuGraphExecDestroy")
+        return functools.partial(call, "cuGraphLaunch", runnable, self.compute)
+
+    def close(self) -> None:
+        with self.current(), self._owned:
+            for stream in (self.upload, self.compute, self.download):
+                call("cuStreamSynchronize", stream)
+        call("cuDevicePrimaryCtxRelease", self._handle)
+
+
+@contextmanager
+def opening(ordinal: int | None) -> Iterator[Device]:
+    """A current device for an engine to be built on. It stays open unless the block fails."""
+    device = Device(ordinal)
+    try:
+        with device.current():
+            yield device
+    except BaseException:
+        device.close()
+        raise
+
+
+def launch(kernel: Any, width: int, height: int, stream: int, *args: int) -> None:
+    """One thread a pixel. Every argument, pointers included, travels as 64 bits."""
+    grid, block = (-(-width // 32), -(-height // 8), 1), (32, 8, 1)
+    parameters = (args, (ctypes.c_longlong,) * len(args))
+    call("cuLaunchKernel", kernel, *grid, *block, 0, stream, parameters, 0)
+
+
+def order(first: int, then: int, event: Any) -> None:
+    """Make stream `then` wait for what is now on stream `first`."""
+    call("cuEventRecord", event, first)
+    call("cuStreamWaitEvent", then, event, 0)
+
+
+def used_bytes(ordinal: int | None) -> int:
+    """On the whole GPU, by every process."""
+    with closing(Device(ordinal)) as device, device.current():
+        free, total = call("cuMemGetInfo")
+    return int(total - free)

@@ -1,0 +1,79 @@
+// Resizing on the device. One thread makes one output pixel; every argument is 64 bits wide.
+typedef long long i64;
+typedef unsigned char u8;
+
+// Pillow's bilinear filter along one axis: a triangle that widens when shrinking.
+struct Taps {
+    int first, count;
+    float start, step, gain;
+
+    __device__ Taps(int index, i64 from, i64 to) {
+        double scale = (double)from / to, support = scale > 1 ? scale : 1;
+        double centre = (index + 0.5) * scale;
+        int end = (int)(centre + support + 0.5);
+        first = (int)(centre - support + 0.5);
+        if (first < 0) first = 0;
+        count = (end < from ? end : (int)from) - first;
+        start = (float)((first - centre + 0.5) / support);
+        step = (float)(1 / support);
+        gain = 1;
+        float sum = 0;
+        for (int tap = 0; tap < count; tap++) sum += weight(tap);
+        gain = 1 / sum;
+    }
+
+    __device__ float weight(int tap) const {
+        return gain * fmaxf(0.f, 1 - fabsf(start + tap * step));
+    }
+};
+
+__device__ float to_byte(float value) { return fminf(255.f, fmaxf(0.f, floorf(value + 0.5f))); }
+
+// A frame with any strides to size x size x 3 RGB. `yuv` is null, or NV12's 3 x 4 colour matrix.
+// Rows are rounded to bytes before columns are mixed, as Pillow does.
+extern "C" __global__ void shrink(const u8* frame, i64 height, i64 width, i64 row, i64 column,
+                                  i64 channel, const float* yuv, u8* out, i64 size) {
+    int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+    if (x >= size || y >= size) return;
+    Taps across(x, width, size), down(y, height, size);
+    float total[3] = {0, 0, 0};
+    for (int j = 0; j < down.count; j++) {
+        i64 v = down.first + j;
+        float line[3] = {0, 0, 0};
+        for (int i = 0; i < across.count; i++) {
+            i64 u = across.first + i;
+            const u8* pixel = frame + v * row + u * column;
+            float weight = across.weight(i);
+            for (int c = 0; c < 3; c++) {
+                if (yuv) {
+                    const u8* chroma = frame + (height + v / 2) * row + (u & ~1LL) * column;
+                    const float* m = yuv + 4 * c;
+                    float value = m[0] * pixel[0] + m[1] * chroma[0] + m[2] * chroma[column] + m[3];
+                    line[c] += weight * to_byte(value);
+                } else {
+                    line[c] += weight * pixel[c * channel];
+                }
+            }
+        }
+        for (int c = 0; c < 3; c++) total[c] += down.weight(j) * to_byte(line[c]);
+    }
+    for (int c = 0; c < 3; c++) out[(y * size + x) * 3 + c] = (u8)to_byte(total[c]);
+}
+
+// size x size logits to a mask with any strides: plain bilinear, then sigmoid x 255.
+// A logit that is not finite sets `fault`.
+extern "C" __global__ void enlarge(const float* logits, i64 size, u8* mask, i64 height, i64 width,
+                                   i64 row, i64 column, u8* fault) {
+    int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+    if (x >= width || y >= height) return;
+    float u = fmaxf(0.f, (x + 0.5f) * size / width - 0.5f);
+    float v = fmaxf(0.f, (y + 0.5f) * size / height - 0.5f);
+    int left = (int)u, top = (int)v, right = left + 1 < size ? left + 1 : left;
+    const float* upper = logits + top * size;
+    const float* lower = top + 1 < size ? upper + size : upper;
+    float above = upper[left] + (u - left) * (upper[right] - upper[left]);
+    float below = lower[left] + (u - left) * (lower[right] - lower[left]);
+    float logit = above + (v - top) * (below - above);
+    if (!(fabsf(logit) < 3e38f)) *fault = 1;
+    mask[y * row + x * column] = (u8)to_byte(255 / (1 + expf(-logit)));
+}
