@@ -1,0 +1,180 @@
+"""INT8 calibration and Q/DQ placement, once for every backend.
+
+A tensor that an INT8 conv reads is rounded once, where it is made, and all its users read that.
+So a residual add gets a rounded skip and a float conv branch, and nothing comes between a conv
+and its activation: conv, add, ReLU and the next Q can fuse into one kernel.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cached_property, partial
+
+import torch
+from torch import Tensor, nn
+
+from mfnet.export.convs import is_dense, is_depthwise
+from mfnet.export.equalise import equalise
+from mfnet.export.graph import Graph, Node, apply, macs
+from mfnet.export.layers import Add, Concat, Conv, FromBytes, Slice
+from mfnet.export.profiles import Profile
+from mfnet.export.qdq import Quantise
+from mfnet.export.rounding import LONGEST_PATCH, round_conv
+from mfnet.export.statistics import Moments, hooked, probe, some_patches, watch
+
+_MOVES = (Concat, Slice, nn.MaxPool2d)  # these only move values, so they need no new step
+# A range covers every value of this share of the calibration images.
+COVERED = 0.9
+
+
+def _eligible(node: Node, profile: Profile) -> bool:
+    if not (is_dense(node.layer) or (profile.depthwise and is_depthwise(node.layer))):
+        return False
+    source = node.inputs[0]
+    narrowest = min(node.channels, source.channels)
+    if isinstance(source.layer, FromBytes):
+        return profile.min_channels <= 3
+    return node.pixels > 1 and narrowest > 1 and narrowest >= profile.min_channels
+
+
+def _weight_limit(profile: Profile) -> int:
+    """Without VNNI, x86 adds uint8 x int8 products in 16 bits, which full weights overflow."""
+    risky = torch.cpu._is_avx2_supported() and not torch.cpu._is_vnni_supported()
+    return 63 if profile.unsigned and risky else 127
+
+
+class Quantiser:
+    """Calibrates `graph` once; `build` then gives INT8 graphs with any convs left in float."""
+
+    def __init__(self, graph: Graph, images: Tensor, profile: Profile) -> None:
+        self._graph, self._images, self._profile = graph.copy(), images, profile
+        self._convs = [node for node in self._graph.nodes() if _eligible(node, profile)]
+        self._equalise(images[: max(32, len(images) // 2)])
+        self._calibrate(images)
+
+    def _equalise(self, images: Tensor) -> None:
+        peaks: dict[Node, list[Tensor]] = {node: [] for node in self._rounded_tensors(self._convs)}
+
+        def see(node: Node, inputs: list[Tensor], output: Tensor) -> None:
+            if node in peaks:
+                rows = output.permute(0, 2, 3, 1).flatten(1, 2)
+                peaks[node].append(torch.maximum(rows.amax(1), -rows.amin(1)).float())
+
+        watch([self._graph.output], images, "equalising", see)
+        ranges = {node: torch.cat(found).amax(0) for node, found in peaks.items()}
+        equalise(self._graph, self._convs, ranges)
+
+    def _calibrate(self, images: Tensor) -> None:
+        wanted = {node for family in self._families(self._convs) for node in family}
+        extremes: dict[Node, list[Tensor]] = defaultdict(list)
+        patches = {
+            node: Moments()
+            for node in self._convs
+            if isinstance(node.layer, nn.Conv2d)
+            and is_dense(node.layer)
+            and node.layer.weight[0].numel() <= LONGEST_PATCH
+        }
+
+        def see(node: Node, inputs: list[Tensor], output: Tensor) -> None:
+            if node in wanted:
+                flat = output.permute(0, 2, 3, 1).flatten(1)
+                extremes[node].append(torch.stack([-flat.amin(1), flat.amax(1)], 1).float())
+            if node in patches and isinstance(node.layer, nn.Conv2d):
+                patches[node].add(some_patches(node.layer, inputs[0], 128))
+
+        watch([self._graph.output], images, "calibrating", see)
+        self._reach = {
+            node: torch.cat(found).quantile(COVERED, dim=0).clamp(min=0)
+            for node, found in extremes.items()
+        }
+        limit = _weight_limit(self._profile)
+        self._rounded = {
+            node: round_conv(node.layer, patches.pop(node, None), limit)
+            for node in self._convs
+            if isinstance(node.layer, Conv)
+        }
+
+    def _rounded_tensors(self, int8: Collection[Node]) -> list[Node]:
+        tensors = [node.inputs[0] for node in int8]
+        for node in self._graph.nodes():
+            # Of two conv branches that meet, one fuses with the add and the other is its skip.
+            if isinstance(node.layer, Add) and all(source in int8 for source in node.inputs):
+                tensors.append(node.inputs[1])
+        return tensors
+
+    def _families(self, int8: Collection[Node]) -> list[list[Node]]:
+        """The tensors to round, in families that share one step because moves connect them."""
+        tensors = self._rounded_tensors(int8)
+        family_of: dict[Node, list[Node]] = {}
+        for node in tensors:
+            family = family_of.setdefault(node, [node])
+            for source in node.inputs if isinstance(node.layer, _MOVES) else []:
+                if source not in family_of:
+                    tensors.append(source)
+                if (other := family_of.setdefault(source, [source])) is not family:
+                    family += other
+                    family_of.update(dict.fromkeys(other, family))
+        return list({id(family): family for family in family_of.values()}.values())
+
+    def _rounding(self, family: list[Node]) -> Quantise:
+        if isinstance(family[0].layer, FromBytes):  # whole steps, so that no pixel changes
+            return Quantise(-124, 131, unsigned=self._profile.unsigned)
+        low, high = torch.stack([self._reach[node] for node in family]).amax(0).tolist()
+        unsigned = self._profile.unsigned and low < high / 2
+        return Quantise(-low, high, unsigned=unsigned)
+
+    @cached_property
+    def _harm(self) -> list[tuple[float, list[Node]]]:
+        """For each family, the mask's variance due to its rounding, and the convs behind it."""
+        families = self._families(self._convs)
+        steps = {node: float(self._rounding(f).step) for f in families for node in f}
+        noise: dict[Node, float] = defaultdict(float)
+
+        def note(node: Node, active: Tensor, gradient: Tensor) -> None:
+            noise[node] += float((gradient * active).float().square().sum()) * steps[node] ** 2
+
+        def step(node: Node, inputs: list[Tensor]) -> Tensor:
+            output = apply(node, inputs)
+            return hooked(output, partial(note, node, output != 0)) if node in steps else output
+
+        for _ in probe(self._graph, self._images[:16], "ranking layers", step):
+            pass
+        found = []
+        for family in families:
+            readers = [node for node in self._convs if node.inputs[0] in family]
+            # Bytes lose nothing. A skip is only rounded because an INT8 conv makes it.
+            if not isinstance(family[0].layer, FromBytes):
+                found.append((max(noise[node] for node in family), readers or family))
+        return found
+
+    def _spared(self, share: float) -> set[Node]:
+        """The convs that are cheapest to leave in float to remove `share` of the noise, and any
+        that make much of it for little work."""
+        noise, work = sum(harm for harm, _ in self._harm), sum(map(macs, self._convs))
+
+        def worth(entry: tuple[float, list[Node]]) -> float:
+            return entry[0] / (sum(map(macs, entry[1])) + work / 1000)
+
+        spared, left = set(), share * noise
+        for entry in sorted(self._harm, key=worth, reverse=True):
+            bargain = entry[0] > 0.1 * noise and worth(entry) > 10 * noise / work
+            if left > 0 or bargain:
+                spared.update(entry[1])
+            left -= entry[0]
+        return spared
+
+    def build(self, spare: float = 0.0) -> Graph:
+        """`spare`: the share of the rounding noise to remove by leaving convs in float."""
+        spared = self._spared(spare)
+        int8 = [node for node in self._convs if node not in spared]
+        graph = self._graph.copy()
+        twins = graph.by_name()
+        for node in int8:
+            twins[node.name].layer = self._rounded[node]
+        for family in self._families(int8):
+            rounding = self._rounding(family)
+            for node in family:
+                if self._profile.repeat_after_moves or not isinstance(node.layer, _MOVES):
+                    twin = twins[node.name]
+                    twin.become(rounding, [Node(twin.name, twin.layer, twin.inputs)])
+                    twin.name += ".int8"
+        return graph.measure()

@@ -1,0 +1,47 @@
+"""Rounding a kernel to INT8 so that the conv's output, not each weight, changes least."""
+
+import torch
+from torch import Tensor
+
+from mfnet.export.convs import weights
+from mfnet.export.layers import Conv
+from mfnet.export.qdq import QuantisedConv
+from mfnet.export.statistics import Moments
+
+# Compensation takes the cube of a patch's length, so longer patches are rounded to the nearest.
+LONGEST_PATCH = 2304
+_BLOCK = 96
+
+
+def _compensated(kernel: Tensor, second: Tensor, limit: int) -> Tensor:
+    """Round column by column, passing each error on to the columns still to come (GPTQ)."""
+    order = second.diag().argsort(descending=True)
+    second = second[order][:, order]
+    second.diagonal().add_(0.02 * second.diag().mean() + 1e-12)
+    # The upper Cholesky factor of the inverse, from one factorisation of the reversed matrix.
+    factor = torch.linalg.cholesky(second.flip(0, 1)).flip(0, 1)
+    spread = torch.linalg.solve_triangular(factor, torch.eye(len(factor)), upper=True)
+    spread /= spread.diag()[:, None].clone()
+    columns = kernel.T[order].contiguous()
+    for start in range(0, len(columns), _BLOCK):
+        stop = min(start + _BLOCK, len(columns))
+        errors = torch.empty_like(columns[start:stop])
+        for index in range(start, stop):
+            column = columns[index] - spread[start:index, index] @ errors[: index - start]
+            columns[index] = column.round().clamp_(-limit, limit)
+            errors[index - start] = column - columns[index]
+        columns[stop:] -= spread[start:stop, stop:].T @ errors
+    return columns[order.argsort()].T.contiguous()
+
+
+def round_conv(conv: Conv, patches: Moments | None, limit: int) -> QuantisedConv:
+    """`patches` are the moments of what the conv reads; `limit` is the largest level."""
+    kernel, bias = weights(conv)
+    kernel = kernel.flatten(1)
+    # Steps are FP16 numbers, so that FP16 graphs keep them, and never its subnormal zero.
+    steps = (kernel.abs().amax(1) / limit).clamp(min=1e-6).mul(1.002).half().float()
+    scaled = kernel / steps[:, None]
+    if patches is None:
+        return QuantisedConv(conv, scaled.round().clamp(-limit, limit), steps, bias)
+    levels = _compensated(scaled, patches.second, limit)
+    return QuantisedConv(conv, levels, steps, bias + (scaled - levels) @ patches.mean * steps)

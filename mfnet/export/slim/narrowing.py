@@ -1,0 +1,208 @@
+"""Low rank, channel removal and dropped branches over a whole graph, at one price of time in accuracy."""
+
+import math
+from collections import defaultdict
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mfnet.export import channels, convs
+from mfnet.export.convs import is_dense, weights
+from mfnet.export.graph import Graph, Node, apply, macs
+from mfnet.export.layers import ACTIVATIONS, Concat
+from mfnet.export.profiles import Costs
+from mfnet.export.slim.branches import Branches
+from mfnet.export.slim.subspaces import STEP, LowRank, Removal, Spread
+from mfnet.export.statistics import Moments, hooked, probe, some_pixels, watch
+from mfnet.progress import progress
+
+_PIXELS = 192  # sampled from each tensor of each image
+_TYPICAL_HARM = 5e-5  # about what one layer may do; predictions are checked near it
+
+
+def _most_rank(node: Node) -> int:
+    """The largest rank at which two convs are clearly less work than this one."""
+    if not is_dense(node.layer) or node.pixels == 1 or macs(node) < 1e7:
+        return 0
+    patch = weights(node.layer)[0][0].numel()
+    return int(0.8 * patch * node.channels / (patch + node.channels)) // STEP * STEP
+
+
+def _read_tensors(group: channels.Group) -> list[Node]:
+    return list(dict.fromkeys(tensor for _, tensor in group.readers))
+
+
+class Narrowing:
+    """Measures `graph` once; `at` then gives the best graph for any price."""
+
+    def __init__(self, graph: Graph, images: Tensor, costs: Costs) -> None:
+        self._graph, self._costs, self._branches = graph, costs, Branches(graph)
+        ranked = [node for node in graph.nodes() if _most_rank(node)]
+        groups = [
+            group
+            for group in channels.groups(graph)
+            if group.width > STEP and all(tensor.pixels > 1 for tensor in _read_tensors(group))
+        ]
+        # An offset cannot stand in for a channel at a zero-padded border.
+        padded = {
+            t
+            for g in groups
+            for conv, t in g.readers
+            if getattr(conv.layer, "padding", 0) != (0, 0)
+        }
+        values, gradients = self._moments(
+            {*ranked, *(t for g in groups for t in _read_tensors(g))}, images
+        )
+
+        def spread(node: Node, *, centred: bool) -> Spread:
+            own, summed = values[node], gradients[node].second * node.pixels
+            if centred:
+                return Spread(own.mean, own.covariance, summed)
+            return Spread(torch.zeros(node.channels), own.second, summed)
+
+        self._ranks = {
+            node: LowRank(spread(node, centred=True), _most_rank(node))
+            for node in progress(ranked, "factoring")
+        }
+        self._removals = {
+            group: Removal([spread(t, centred=t not in padded) for t in _read_tensors(group)])
+            for group in progress(groups, "ranking channels")
+        }
+        self._correct(images[-32:])
+
+    def _moments(self, nodes: set[Node], images: Tensor) -> tuple[dict[Node, Moments], ...]:
+        values: dict[Node, Moments] = defaultdict(Moments)
+        gradients: dict[Node, Moments] = defaultdict(Moments)
+
+        def see(node: Node, inputs: list[Tensor], output: Tensor) -> None:
+            self._branches.see(node, output)
+            if node in nodes:
+                values[node].add(some_pixels(output, _PIXELS))
+
+        def note(node: Node, gradient: Tensor) -> None:
+            gradients[node].add(some_pixels(gradient, 2 * _PIXELS))
+
+        def step(node: Node, inputs: list[Tensor]) -> Tensor:
+            output = apply(node, inputs)
+            see(node, inputs, output)
+            return hooked(output, partial(note, node)) if node in nodes else output
+
+        for _ in probe(self._graph, images[:64], "measuring sensitivity", step):
+            pass
+        if len(images) > 64:
+            watch([self._graph.output], images[64:160], "measuring layers", see)
+        return values, gradients
+
+    def _correct(self, images: Tensor) -> None:
+        """Predictions treat pixels as independent. Errors that are alike over a region add up
+        instead, so scale each layer's harm to what one of its options really does."""
+        errors: dict[Node, list[tuple[LowRank | Removal, Tensor, Tensor]]] = defaultdict(list)
+        tried: dict[LowRank | Removal, int] = {}
+        for site in (*self._ranks.values(), *self._removals.values()):
+            distance = {
+                w: abs(math.log(harm / _TYPICAL_HARM + 1e-12)) for w, harm in site.harm.items()
+            }
+            tried[site] = min(distance, key=distance.__getitem__)
+        for node, low in self._ranks.items():
+            up, down, mean = low.factors(tried[low])
+            change = up @ down - torch.eye(len(up))
+            errors[node].append((low, change, -change @ mean))
+        for group, removal in self._removals.items():
+            for index, tensor in enumerate(_read_tensors(group)):
+                matrix, offset = removal.rebuilding(tried[removal], index)
+                change = (-torch.eye(group.width)).index_add(
+                    1, removal.kept(tried[removal]), matrix
+                )
+                errors[tensor].append((removal, change, offset))
+        sums: dict[object, float] = defaultdict(float)
+
+        def note(node: Node, output: Tensor, gradient: Tensor) -> None:
+            for site, change, offset in errors[node]:
+                error = F.linear(output.permute(0, 2, 3, 1), change, offset)
+                sums[site] += float((error * gradient.permute(0, 2, 3, 1)).sum(dtype=torch.float32))
+
+        def step(node: Node, inputs: list[Tensor]) -> Tensor:
+            output = self._branches.weigh(node, apply(node, inputs))
+            return (
+                hooked(output, partial(note, node, output.detach())) if node in errors else output
+            )
+
+        measured: dict[object, float] = defaultdict(float)
+        for _ in probe(self._graph, images, "checking sensitivity", step):
+            for site in tried:
+                measured[site] += sums.pop(site, 0.0) ** 2 / len(images)
+        for site, width in tried.items():
+            factor = min(100.0, max(0.5, measured[site] / (site.harm[width] + 1e-30)))
+            site.harm = {option: harm * factor for option, harm in site.harm.items()}
+
+    def _best_rank(self, node: Node, widths: dict[Node, int], price: float) -> tuple[float, int]:
+        """The least price x time + harm of a conv, and the rank for it (0: left whole)."""
+        source, costs = node.inputs[0], self._costs
+        parts = source.inputs if isinstance(source.layer, Concat) else [source]
+        inputs = sum(widths.get(part, part.channels) for part in parts)
+        outputs = widths.get(node, node.channels)
+        taps = macs(node) / (source.channels * node.channels)
+        options = [(price * costs.mac * taps * inputs * outputs, 0)]
+        for rank, harm in self._ranks[node].harm.items() if node in self._ranks else ():
+            work = rank * (taps * inputs + node.pixels * outputs) * costs.mac
+            # A narrow conv is bound by reading its input, and its result is one more tensor.
+            work += node.pixels * (rank + min(inputs, outputs) / 2) * costs.element + costs.layer
+            options.append((price * work + harm, rank))
+        return min(options)
+
+    def _choose_widths(self, price: float) -> dict[Node, int]:
+        widths: dict[Node, int] = {}
+        for _ in range(3):  # neighbouring groups change each other's savings
+            for group, removal in self._removals.items():
+                touched = {n for n in group.tensors if is_dense(n.layer)} | {
+                    c for c, _ in group.readers
+                }
+                written = sum(
+                    n.pixels for n in group.tensors if not isinstance(n.layer, ACTIVATIONS)
+                )
+                totals = {}
+                for width, harm in {group.width: 0.0, **removal.harm}.items():
+                    widths.update(dict.fromkeys(group.tensors, width))
+                    totals[width] = harm + price * self._costs.element * written * width
+                    totals[width] += sum(self._best_rank(n, widths, price)[0] for n in touched)
+                widths.update(dict.fromkeys(group.tensors, min(totals, key=totals.__getitem__)))
+        return widths
+
+    def harm(self, price: float) -> float:
+        """The predicted harm of the ranks and widths of `at(price)`."""
+        widths = self._choose_widths(price)
+        removed = (r.harm.get(widths[g.tensors[0]], 0.0) for g, r in self._removals.items())
+        ranks = (
+            r.harm.get(self._best_rank(n, widths, price)[1], 0.0) for n, r in self._ranks.items()
+        )
+        return sum(removed) + sum(ranks)
+
+    def at(self, price: float) -> Graph:
+        """`price` is the harm that one second an image is worth."""
+        widths, graph = self._choose_widths(price), self._graph.copy()
+        twins = graph.by_name()
+        reader_of = dict(twins)
+        for node, low in self._ranks.items():
+            if rank := self._best_rank(node, widths, price)[1]:
+                (up, down, mean), (kernel, bias) = low.factors(rank), weights(node.layer)
+                narrow = convs.like(
+                    node.layer, torch.tensordot(down, kernel, 1), down @ (bias - mean)
+                )
+                twin = twins[node.name]
+                reader_of[node.name] = first = Node(f"{node.name}.narrow", narrow, twin.inputs)
+                twin.become(convs.from_matrix(up, mean), [first])
+        graph.measure()
+        for group, removal in self._removals.items():
+            if (width := widths[group.tensors[0]]) < group.width:
+                fits = {t: removal.rebuilding(width, i) for i, t in enumerate(_read_tensors(group))}
+                twin_group = channels.Group(
+                    [twins[node.name] for node in group.tensors],
+                    [(reader_of[conv.name], twins[t.name]) for conv, t in group.readers],
+                )
+                channels.resize(
+                    twin_group, removal.kept(width), [fits[t] for _, t in group.readers]
+                )
+        self._branches.drop(graph.measure(), price, self._costs)
+        return graph

@@ -1,0 +1,52 @@
+"""Timing the target itself, to learn what arithmetic costs there beside memory traffic."""
+
+import dataclasses
+
+import numpy as np
+import torch
+from torch import nn
+
+from mfnet.export import convs
+from mfnet.export.graph import Graph, Node, macs
+from mfnet.export.layers import FromBytes, Resize
+from mfnet.export.profiles import Profile
+from mfnet.export.quantise import Quantiser
+from mfnet.export.workshop import Workshop
+
+# The widths and kernel size of three test networks: all but empty, all arithmetic, all traffic.
+_TRIALS = (((16,), 1), ((16, 192, 192, 192, 192, 16), 3), ((16, *(256, 16) * 10), 1))
+
+
+def _trial(widths: tuple[int, ...], kernel: int, size: int) -> Graph:
+    node = Node("images", FromBytes())
+    layers = [nn.Conv2d(3, widths[0], 4, 4)]
+    layers += [
+        nn.Conv2d(a, b, kernel, padding=kernel // 2)
+        for a, b in zip(widths, widths[1:], strict=False)
+    ]
+    for layer in layers:
+        nn.init.kaiming_normal_(layer.weight)
+        node = Node("conv", convs.like(layer, layer.weight.detach()), [node]).then(
+            "relu", nn.ReLU()
+        )
+    node = node.then("logits", convs.from_matrix(torch.ones(1, widths[-1]) / 1000))
+    return Graph(node.then("resized", Resize((size, size), corners=False)), size).measure()
+
+
+def measured_profile(workshop: Workshop, profile: Profile, images: torch.Tensor) -> Profile:
+    precision, work, seconds = workshop.manifest.precision, [], []
+    for widths, kernel in _TRIALS:
+        graph = _trial(widths, kernel, workshop.manifest.size)
+        dense = [node for node in graph.nodes() if convs.is_dense(node.layer)]
+        work.append([1, sum(map(macs, dense)), sum(node.channels * node.pixels for node in dense)])
+        with workshop.scratch(precision) as trial:
+            trial.build(
+                Quantiser(graph, images[:1], profile).build() if precision == "int8" else graph
+            )
+            seconds.append(trial.seconds())
+    _, mac, element = np.linalg.solve(work, seconds).clip(min=1e-18)
+    costs = profile.costs
+    # In octaves and within bounds, so that a noisy machine gives the same model each time.
+    octaves = np.clip(np.round(np.log2(element / mac / (costs.element / costs.mac))), -1, 2)
+    measured = dataclasses.replace(costs, element=costs.element * 2.0 ** float(octaves))
+    return dataclasses.replace(profile, costs=measured)

@@ -1,0 +1,82 @@
+"""Two ways to make a tensor narrower, each with the harm it does at every width.
+
+Harm is the expected weighted squared change of the logits (see `statistics.probe`). It comes
+from the tensor's own covariance and from the covariance of the mask's gradient there.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+STEP = 16  # widths are multiples of this
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A tensor's second moments about `mean`, and its gradient's, summed over its pixels."""
+
+    mean: Tensor
+    values: Tensor
+    gradients: Tensor
+
+
+def _damped(matrix: Tensor, share: float) -> Tensor:
+    return matrix + torch.eye(len(matrix)) * (share * matrix.diag().mean() + 1e-30)
+
+
+class LowRank:
+    """A conv's output, projected on the directions that matter most to the mask."""
+
+    def __init__(self, spread: Spread, most: int) -> None:
+        root = torch.linalg.cholesky(_damped(spread.gradients, 0.01))
+        energy, axes = torch.linalg.eigh((root.T @ spread.values @ root).double())
+        energy, axes = energy.flip(0).clamp(min=0).float(), axes.flip(1)[:, :most].float()
+        size = energy[:most].clamp(min=float(energy[0]) * 1e-8 + 1e-36).sqrt()
+        self._mean = spread.mean
+        self._down = (root @ axes / size).T  # to components of unit variance
+        self._up = torch.linalg.solve_triangular(root.T, axes, upper=True) * size
+        self.harm = {rank: float(energy[rank:].sum()) for rank in range(STEP, most + 1, STEP)}
+
+    def factors(self, rank: int) -> tuple[Tensor, Tensor, Tensor]:
+        """`up`, `down` and `mean`, such that y is close to up @ down @ (y - mean) + mean."""
+        return self._up[:, :rank], self._down[:rank], self._mean
+
+
+class Removal:
+    """A group's channels, dropped least useful first. Readers rebuild them from the others."""
+
+    def __init__(self, spreads: Sequence[Spread]) -> None:
+        self._spreads = spreads
+        width = len(spreads[0].mean)
+        self._values = [_damped(spread.values.double(), 1e-4) for spread in spreads]
+        inverses = [torch.linalg.inv(values) for values in self._values]
+        weights = [_damped(spread.gradients.double(), 0.01) for spread in spreads]
+        kept, total = torch.arange(width), 0.0
+        self.harm: dict[int, float] = {}
+        self._kept: dict[int, Tensor] = {}
+        while len(kept) > STEP:
+            costs = sum(w.diag() / p.diag() for w, p in zip(weights, inverses, strict=True))
+            count = 4 if len(kept) <= 256 else STEP * (1 + len(kept) // 512)
+            ranked = torch.as_tensor(costs).argsort()
+            gone, stay = ranked.tensor_split([len(kept) % count or count])
+            for index, (p, w) in enumerate(zip(inverses, weights, strict=True)):
+                residual = torch.linalg.inv(p[gone][:, gone])
+                total += float((residual * w[gone][:, gone]).sum())
+                rebuild = -residual @ p[gone][:, stay]
+                inverses[index] = p[stay][:, stay] + p[stay][:, gone] @ rebuild
+                cross = rebuild.T @ (w[gone][:, stay] + w[gone][:, gone] @ rebuild / 2)
+                weights[index] = w[stay][:, stay] + cross + cross.T
+            kept = kept[stay]
+            if len(kept) % STEP == 0:
+                self.harm[len(kept)], self._kept[len(kept)] = total, kept.sort().values
+
+    def kept(self, width: int) -> Tensor:
+        return self._kept[width]
+
+    def rebuilding(self, width: int, tensor: int) -> tuple[Tensor, Tensor]:
+        """`matrix` and `offset`, such that that tensor is close to matrix @ kept + offset."""
+        kept, values, mean = self._kept[width], self._values[tensor], self._spreads[tensor].mean
+        matrix = torch.linalg.solve(values[kept][:, kept], values[kept]).T.float()
+        return matrix, mean - matrix @ mean[kept]

@@ -1,0 +1,48 @@
+"""A bundle as a model in a Triton Inference Server repository."""
+
+import shutil
+from pathlib import Path
+
+from mfnet.bundle import INPUT, ONNX, OUTPUT, PLAN, Bundle
+from mfnet.errors import InputError
+from mfnet.files import atomic_file, write_text
+
+MODEL = "mfnet"
+_HEADER = "# Written by export-engine --triton.\n"
+# Triton has no TensorRT-RTX or exported-program backend; it serves those bundles' ONNX.
+_BACKENDS = {"tensorrt": ("tensorrt", PLAN), "cpu": ("openvino", ONNX)}
+_CONFIG = """name: "{name}"
+backend: "{backend}"
+default_model_filename: "{file}"
+max_batch_size: {batch}
+input [ {{ name: "{input}" data_type: TYPE_UINT8 dims: [ {size}, {size}, 3 ] }} ]
+output [ {{ name: "{output}" data_type: TYPE_FP32 dims: [ 1, {size}, {size} ] }} ]
+dynamic_batching {{ max_queue_delay_microseconds: 2000 }}
+"""
+
+
+def check_servable(repository: Path) -> None:
+    folder = repository / MODEL
+    config = folder / "config.pbtxt"
+    if repository.is_file():
+        raise InputError(f"{repository} is a file; --triton takes a folder")
+    if folder.exists() and not (
+        config.is_file() and config.read_bytes().startswith(_HEADER.encode())
+    ):
+        raise InputError(f"{folder} exists and was not written by export-engine; move it first")
+
+
+def write_triton_model(bundle: Bundle, repository: Path) -> Path:
+    """Each export is a new version, which Triton serves in place of the last."""
+    check_servable(repository)
+    manifest, folder = bundle.manifest, repository / MODEL
+    backend, file = _BACKENDS.get(manifest.target, ("onnxruntime", ONNX))
+    version = 1 + max((int(p.name) for p in folder.glob("*") if p.name.isdecimal()), default=0)
+    with atomic_file(folder / str(version) / file) as draft:
+        shutil.copyfile(bundle.file(file), draft)
+    sizes = {"batch": manifest.max_batch, "size": manifest.size}
+    config = _CONFIG.format(
+        name=MODEL, backend=backend, file=file, input=INPUT, output=OUTPUT, **sizes
+    )
+    write_text(folder / "config.pbtxt", _HEADER + config)
+    return folder / str(version)
