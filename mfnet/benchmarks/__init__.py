@@ -1,0 +1,1 @@
+"""Latency, throughput, peers and reports."""

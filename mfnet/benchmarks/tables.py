@@ -1,0 +1,127 @@
+"""A report as tables of text, for the terminal and for the page."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+
+from mfnet.metrics.parity import LABELS
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def _number(value: float | None, digits: int = 1) -> str:
+    return "" if value is None else f"{value:.{digits}f}"
+
+
+def _speed(rows: list[dict[str, Any]]) -> Table:
+    eager = next(row for row in rows if row["kind"] == "eager")
+    header = ["", "p50 ms", "p95", "p99", "x eager", "images/s", "x eager", "by batch size"]
+    return Table(
+        "Engine alone",
+        header,
+        [
+            [
+                row["name"],
+                *(_number(row["latency_ms"][p]) for p in ("p50", "p95", "p99")),
+                _number(eager["latency_ms"]["p50"] / row["latency_ms"]["p50"], 2),
+                _number(row["throughput"]),
+                _number(row["throughput"] / eager["throughput"], 2),
+                "  ".join(
+                    f"{batch}: {rate:.1f}" for batch, rate in row["throughput_by_batch"].items()
+                ),
+            ]
+            for row in rows
+        ],
+    )
+
+
+def _end_to_end(rows: list[dict[str, Any]]) -> Table:
+    header = ["", "p50 ms", "p99", "frames/s", "start s", "host MB", "GPU MB", "ms a stage"]
+    return Table(
+        "From 1080p frames to masks",
+        header,
+        [
+            [
+                row["name"],
+                *(_number(row["end_to_end_latency_ms"][p]) for p in ("p50", "p99")),
+                _number(row["end_to_end_throughput"]),
+                _number(row.get("startup_seconds", row.get("build_seconds"))),
+                *(_number(row.get(key), 0) for key in ("peak_host_mb", "peak_device_mb")),
+                "  ".join(f"{stage} {ms:.1f}" for stage, ms in row["stage_ms"].items()),
+            ]
+            for row in rows
+        ],
+    )
+
+
+def _parity(dataset: str, rows: list[dict[str, Any]]) -> Table:
+    records = {row["name"]: row["parity"][dataset] for row in rows if "parity" in row}
+    first = next(iter(records.values()))
+    keys, body = list(first["change"]), []
+    if "reference" in first:
+        body.append(
+            ["eager", "reference", "", *(_number(first["reference"][k], 4) for k in keys[1:]), ""]
+        )
+    for name, record in records.items():
+        cells = [
+            "{:+.4f}\n[{:+.4f}, {:+.4f}]".format(record["change"][k], *record["interval"][k])
+            for k in keys
+        ]
+        body.append(
+            [
+                name,
+                record["status"],
+                cells[0].replace("+", ""),
+                *cells[1:],
+                record["worst"][0]["image"],
+            ]
+        )
+    title = f"Parity on {dataset} ({first['images']} images): change from eager, with 95% intervals"
+    return Table(
+        title, ["", "verdict", *(LABELS.get(key, key) for key in keys), "worst image"], body
+    )
+
+
+def tables(report: dict[str, Any]) -> list[Table]:
+    rows = report["contenders"]
+    return [_speed(rows), _end_to_end(rows), *(_parity(name, rows) for name in rows[0]["parity"])]
+
+
+def notes(report: dict[str, Any]) -> list[str]:
+    machine, rows = report["machine"], report["contenders"]
+    lines = [
+        f"{machine['cpu']}, {machine['threads']} threads, {machine['gpu'] or 'no GPU'}; "
+        f"network input {report['size']} x {report['size']}",
+        ", ".join(f"{name} {version}" for name, version in machine["versions"].items()),
+        *(f"{row['name']}: {row['engine']}" for row in rows),
+        *(f"{name} was left out: {why}" for name, why in report["skipped"].items()),
+        *(f"{row['name']}: {row['divergence']}" for row in rows if "divergence" in row),
+    ]
+    for name, record in rows[0]["parity"].items():
+        if record["status"] == "inconclusive":
+            lines.append(
+                f"The checkpoint finds next to nothing in {name}, which so proves nothing."
+            )
+    return lines
+
+
+def show(report: dict[str, Any]) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    for table in tables(report):
+        shown = RichTable(box=box.SIMPLE_HEAD)
+        for name in table.header:
+            shown.add_column(name, overflow="fold")
+        for row in table.rows:
+            shown.add_row(*row)
+        console.print(table.title, shown)
+    console.print("\n".join(notes(report)))

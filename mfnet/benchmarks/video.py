@@ -1,0 +1,92 @@
+"""The video figures: streaming, `mfnet video` beside a plain script, and start-up."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+from PIL import Image
+
+from mfnet.benchmarks import timing
+from mfnet.benchmarks.footprint import footprint
+from mfnet.bundle import Bundle
+from mfnet.media.folders import list_images
+from mfnet.media.images import Pixels, read_image
+from mfnet.models.checkpoint import load_model
+from mfnet.models.eager import eager_mask
+from mfnet.progress import log
+from mfnet.runtime.segmenter import Segmenter
+
+SIZES = {"480p": (854, 480), "1080p": (1920, 1080), "4K": (3840, 2160)}
+_PLAIN_FRAMES = 16
+
+
+def _write_clip(
+    path: Path, frames: list[Pixels], count: int, process: Callable[[Pixels], Any] = np.asarray
+) -> None:
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", 30, {"preset": "ultrafast", "crf": "20"})
+        stream.height, stream.width = frames[0].shape[:2]
+        for index in range(count):
+            frame = av.VideoFrame.from_ndarray(process(frames[index % len(frames)]), format="rgb24")
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+
+
+def _plain_rate(bundle: Bundle, clip: Path, output: Path) -> float:
+    """Read, Pillow resize, eager model, overlay, write. Loading the model is not counted."""
+    model = load_model(bundle.manifest.checkpoint["path"])
+
+    def overlay(rgb: Pixels) -> Pixels:
+        alpha = Image.fromarray(eager_mask(model, rgb, bundle.manifest.size) // 2)
+        return np.asarray(
+            Image.composite(Image.new("RGB", alpha.size, "magenta"), Image.fromarray(rgb), alpha)
+        )
+
+    overlay(np.zeros((64, 64, 3), np.uint8))
+    start = time.perf_counter()
+    with av.open(clip) as container:
+        decoded = zip(range(_PLAIN_FRAMES), container.decode(video=0), strict=False)
+        frames: list[Any] = [frame.to_ndarray(format="rgb24") for _, frame in decoded]
+    _write_clip(output, frames, len(frames), overlay)
+    return len(frames) / (time.perf_counter() - start)
+
+
+def _command_seconds(*arguments: object) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def video_figures(folder: Path, frames_folder: Path, count: int, seconds: float) -> dict[str, Any]:
+    """Rates are frames a second. Those of `mfnet video` include starting the program."""
+    bundle, originals = Bundle.open(folder), [read_image(p) for p in list_images(frames_folder)]
+    size = bundle.manifest.size
+    found: dict[str, Any] = {
+        "python_and_import_seconds": _command_seconds("-c", "import mfnet"),
+        "first_mask_seconds": footprint("bundle", str(folder), size, None, None)["startup_seconds"],
+    }
+    with tempfile.TemporaryDirectory() as scratch, Segmenter(folder) as segmenter:
+        clip, output = Path(scratch, "clip.mp4"), Path(scratch, "out.mp4")
+        for name, sides in SIZES.items():
+            log.info("timing %s", name)
+            frames = [cv2.resize(rgb, sides, interpolation=cv2.INTER_CUBIC) for rgb in originals]
+            trials = timing.trials_of(segmenter, frames, size, [segmenter.pipeline.max_batch])
+            engine = trials[segmenter.pipeline.max_batch, segmenter.pipeline.streams]
+            stream = partial(timing.stream_rate, segmenter, frames)
+            samples = timing.in_turns({"engine": engine, "stream": stream}, seconds)
+            rates = {key: float(np.median(values)) for key, values in samples.items()}
+            _write_clip(clip, frames, count)
+            rates["plain_script"] = _plain_rate(bundle, clip, output)
+            for preset in ("ultrafast", "veryfast"):
+                command = "-m", "mfnet", "video", folder, clip, "-o", output, "--preset", preset
+                rates[preset] = count / _command_seconds(*command)
+            found[name] = rates
+    return found

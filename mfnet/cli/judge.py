@@ -1,0 +1,82 @@
+"""mfnet evaluate and mfnet benchmark"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mfnet.cli.process import keep_freed_memory
+from mfnet.errors import InputError, MfnetError
+from mfnet.files import write_text
+
+Json = Annotated[Path | None, Option("--json", help="Also write the figures to this file.")]
+
+
+def evaluate(
+    folders: Annotated[list[Path], Argument(metavar="PRED_DIR... GT_DIR")], json_file: Json = None
+) -> None:
+    """Score one or more folders of maps against their masks."""
+    from mfnet.metrics.evaluate import evaluate_folders
+    from mfnet.metrics.scores import PROTOCOL
+
+    *predictions, truths = folders
+    if not predictions:
+        raise InputError("give a folder of maps, then the folder of masks")
+    summaries = dict(zip(map(str, predictions), evaluate_folders(predictions, truths), strict=True))
+    print(f"protocol: {PROTOCOL}")
+    for name, summary in summaries.items():
+        print(f"{name}: {summary['images']} images")
+        print(
+            "\n".join(f"  {key:11}{value:.4f}" for key, value in summary.items() if key != "images")
+        )
+    if json_file:
+        content = summaries if len(summaries) > 1 else summaries[str(predictions[0])]
+        write_text(json_file, json.dumps(content, indent=2) + "\n")
+
+
+def benchmark(
+    bundles: list[Path],
+    data: Annotated[list[Path] | None, Option(help="A dataset for parity; repeatable.")] = None,
+    peers: Annotated[bool, Option("--peers", help="Time the generic toolchains too.")] = False,
+    peer: Annotated[list[str] | None, Option(help="Just this peer; repeatable.")] = None,
+    calibration: Annotated[Path | None, Option(help="For INT8 peers.")] = None,
+    checkpoint: Annotated[Path | None, Option(help="If it has moved since the export.")] = None,
+    seconds: Annotated[float, Option(min=0.01, help="For each figure of each contender.")] = 2,
+    device: Annotated[int | None, Option(help="Which GPU.")] = None,
+    threads: Annotated[int | None, Option(min=1, help="For every contender.")] = None,
+    json_file: Json = None,
+    html: Annotated[Path | None, Option(help="Write a self-contained report.")] = None,
+    baseline: Annotated[Path | None, Option(help="An earlier --json; fail on regression.")] = None,
+    tolerance: Annotated[float, Option(min=0, help="The slowdown that is no regression.")] = 0.15,
+    find_layer: Annotated[bool, Option("--find-layer", help="Name where a miss starts.")] = False,
+) -> None:
+    """Parity and speed of bundles, beside the eager model. Exits 1 on a miss or a regression."""
+    from mfnet.benchmarks import baselines, suite, tables
+    from mfnet.engines.base import Placement
+
+    keep_freed_memory()
+    earlier = baselines.read(baseline) if baseline else None
+    plan = suite.Plan(
+        bundles=bundles,
+        datasets=data or [],
+        peers=peer or (None if peers else []),
+        calibration=calibration,
+        checkpoint=checkpoint,
+        seconds=seconds,
+        placement=Placement(device, threads),
+        find_layer=find_layer,
+    )
+    results = suite.run(plan)
+    tables.show(results.report)
+    if json_file:
+        write_text(json_file, json.dumps(results.report, indent=2) + "\n")
+    if html:
+        from mfnet.benchmarks.page import render_page
+
+        write_text(html, render_page(results))
+    problems = suite.misses(results.report)
+    if earlier:
+        problems += baselines.regressions(earlier, results.report, tolerance)
+    if problems:
+        raise MfnetError("; ".join(problems))

@@ -1,0 +1,37 @@
+"""What a command does to its process, and a library must not: logging, exits, the allocator."""
+
+import ctypes
+import logging
+import platform
+import signal
+import sys
+
+import typer
+
+from mfnet.errors import MfnetError
+from mfnet.progress import log
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc handing each large tensor back to the kernel, which halves PyTorch's speed."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def run(app: typer.Typer) -> None:
+    """Run a command. A failure that the user can mend is one line and exit status 1."""
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except (MfnetError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        extra = {"ray": "ray", "nncf": "peers", "av": "cpu"}.get(str(error.name), "export")
+        sys.exit(f'error: {error.name} is not installed; in the checkout: pip install ".[{extra}]"')

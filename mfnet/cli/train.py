@@ -1,0 +1,97 @@
+"""mfnet train"""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from mfnet.cli.process import keep_freed_memory
+from mfnet.errors import InputError
+
+
+def _given(**options: object) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def train(
+    data: Annotated[Path, Argument(help="Imgs/ beside GT/, or images/ beside masks/.")],
+    output: Annotated[Path, Option("--output", "-o", help="The .safetensors file to write.")],
+    model: Literal["mfnet", "mfnet-s", "cinet"] | None = None,
+    backbone: Annotated[str | None, Option(help="A timm model name.")] = None,
+    pretrained: Annotated[bool, Option(help="Download the backbone's ImageNet weights.")] = True,
+    init: Annotated[str | None, Option(help="Fine-tune this checkpoint, or 'built-in'.")] = None,
+    teacher: Annotated[Path | None, Option(help="Distil from this checkpoint.")] = None,
+    ablation: Annotated[int | None, Option(min=1, max=11, help="A row of the paper.")] = None,
+    size: int | None = None,
+    epochs: int | None = None,
+    minutes: Annotated[float | None, Option(help="Fit the schedule into this time.")] = None,
+    batch: int | None = None,
+    learning_rate: float | None = None,
+    strong_augmentation: bool | None = None,
+    empty_share: Annotated[
+        float | None, Option(min=0, max=1, help="Share of object-free crops.")
+    ] = None,
+    freeze: Annotated[bool | None, Option(help="Fix the backbone's early layers.")] = None,
+    eroded: Annotated[bool | None, Option(help="CINet's eroded deep supervision.")] = None,
+    merge_labels: Annotated[bool, Option(help="Every non-zero label is foreground.")] = False,
+    validation: Annotated[Path | None, Option(help="Validate on this dataset.")] = None,
+    holdout: Annotated[float, Option(min=0, max=0.5, help="Else on this share of DATA.")] = 0.05,
+    seed: Annotated[int, Option(min=0, max=2**31)] = 0,
+    compiled: Annotated[bool, Option("--compile", help="Use torch.compile.")] = False,
+    half: Annotated[bool, Option("--half", help="Store the kernels in FP16.")] = False,
+) -> None:
+    """Train or fine-tune a model. Repeat the command to resume a run that was stopped."""
+    import torch
+
+    from mfnet.media.folders import find_samples
+    from mfnet.models.checkpoint import build_model, load_model
+    from mfnet.models.config import ABLATIONS, MODELS
+    from mfnet.training import loop
+    from mfnet.training.data import hold_back
+    from mfnet.training.recipe import RECIPES
+
+    keep_freed_memory()
+    if output.exists():
+        raise InputError(f"{output} exists and is never overwritten; choose another -o")
+    samples = find_samples(data)
+    if validation:
+        held = find_samples(validation)
+    else:
+        samples, held = hold_back(samples, holdout if samples[0].mask else 0)
+    torch.manual_seed(seed)
+    if init:
+        network = load_model(None if init == "built-in" else init)
+        if backbone or ablation or model not in (None, network.config.name):
+            raise InputError(f"--init fixes the network, here {network.config.name}; drop the rest")
+        network.config = dataclasses.replace(network.config, **_given(size=size))
+    else:
+        if ablation and model == "cinet":
+            raise InputError("--ablation rows are MFNet's; drop it or --model cinet")
+        changes = _given(backbone=backbone, size=size) | ABLATIONS[ablation or 4]
+        config = dataclasses.replace(MODELS[model or "mfnet"], **changes)
+        network = build_model(config, pretrained=pretrained)
+    settings = _given(
+        batch=batch,
+        learning_rate=learning_rate,
+        strong_augmentation=strong_augmentation,
+        empty_share=empty_share,
+        freeze=freeze,
+        eroded=eroded,
+        merge_labels=merge_labels,
+        seed=seed,
+    )
+    if epochs is not None or minutes is not None:
+        settings |= {"epochs": epochs, "minutes": minutes}
+    recipe = dataclasses.replace(RECIPES[network.config.name], **settings)
+    notes = loop.train(
+        network,
+        samples,
+        output,
+        recipe,
+        validation=held,
+        teacher=teacher,
+        compiled=compiled,
+        half=half,
+    )
+    print(f"wrote {output} after {notes['steps']} steps")

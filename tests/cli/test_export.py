@@ -1,0 +1,143 @@
+import shutil
+
+import pytest
+import torch
+from google.protobuf import text_format
+from tritonclient.grpc import model_config_pb2
+
+from mfnet.bundle import PROGRAM, Bundle
+from mfnet.engines import cuda
+from mfnet.models.blocks import normalise
+from mfnet.models.checkpoint import save_model
+from tests.support.commands import mfnet, refusal
+from tests.support.models import lively_model, scenes, write_dataset
+
+without_gpu = pytest.mark.skipif(cuda.gpu_count() > 0, reason="about machines with no GPU")
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "cinet.safetensors"
+    save_model(lively_model("cinet", interactions=1), path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    return write_dataset(tmp_path_factory.mktemp("images"), 16)
+
+
+@without_gpu
+def test_a_bare_export_uses_the_built_in_model_and_adds_an_rtx_bundle(tmp_path):
+    done = mfnet("export", "--fp16", cwd=tmp_path)
+    assert "the built-in mfnet-s" in done.stdout and "generated scenes" in done.stdout
+    cpu, rtx = (
+        Bundle.open(tmp_path / f"bundles/mfnet-s-fp16-{t}").manifest
+        for t in ("cpu", "tensorrt-rtx")
+    )
+    assert (cpu.parity["status"], cpu.parity["engine_was_run"]) == ("pass", True)
+    assert (rtx.parity["status"], rtx.parity["engine_was_run"]) == ("pass", False)
+    assert list(rtx.engine["convs"]) == ["Half"]
+    assert "GPU 0 is needed" in refusal(
+        "video", "bundles/mfnet-s-fp16-tensorrt-rtx", "-", "-o", "-", cwd=tmp_path
+    )
+
+
+@pytest.mark.parametrize("target", ["cpu", "tensorrt-rtx"])
+def test_slimmed_int8(checkpoint, images, tmp_path, target):
+    mfnet(
+        "export",
+        checkpoint,
+        "--int8",
+        "--slim",
+        "--calibration",
+        images,
+        "--target",
+        target,
+        "-o",
+        tmp_path,
+    )
+    manifest = Bundle.open(tmp_path).manifest
+    assert manifest.parity["status"] == "pass" and "held back" in manifest.parity["data"]
+    assert manifest.quantisation["int8_convs"] and manifest.slimming["narrowed_tensors"]
+    if target == "cpu":
+        assert manifest.slimming["ranked_by"] == "measured time"
+        assert "unsigned INT8" in refusal("export", tmp_path, "--target", "tensorrt-rtx")
+
+
+@torch.no_grad()
+def test_the_torch_target_stores_a_program_for_any_batch(checkpoint, tmp_path):
+    mfnet("export", checkpoint, "--fp32", "--target", "torch", "-o", tmp_path)
+    program, images = torch.export.load(Bundle.open(tmp_path).file(PROGRAM)).module(), scenes(3, 64)
+    expected = lively_model("cinet", interactions=1)(normalise(images))[0]
+    for count in (1, 3):
+        torch.testing.assert_close(program(images[:count]), expected[:count], atol=1e-3, rtol=0)
+
+
+def test_an_impossible_budget_writes_nothing_and_says_what_came_closest(
+    checkpoint, images, toy_bundle, tmp_path
+):
+    output = shutil.copytree(toy_bundle, tmp_path / "bundle")
+    options = (
+        "--int8",
+        "--slim",
+        "--calibration",
+        images,
+        "--target",
+        "onnxruntime",
+        "--max-drift",
+        1e-7,
+    )
+    assert "the closest was int8 at" in refusal("export", checkpoint, *options, "-o", output)
+    assert Bundle.open(output).manifest.model == "toy"
+    assert list(tmp_path.iterdir()) == [output]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--size", "400"], "multiple of 32"),
+        (["--max-batch", "1000"], "1 to 64"),
+        (["--int8"], "needs --calibration"),
+        (["--int8", "--calibration", "empty"], "no images"),
+        (["--int8", "--calibration", "one"], "at least 8"),
+        (["--target", "tpu"], "accepted: auto"),
+        (["--gpu", "voodoo2"], "rtx3090"),
+        pytest.param(["--target", "tensorrt"], 'pip install ".[tensorrt]"', marks=without_gpu),
+    ],
+)
+def test_bad_options(checkpoint, tmp_path, monkeypatch, options, cause):
+    from mfnet import MfnetError
+    from mfnet.cli.export import export
+    from mfnet.cli.main import application
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty").mkdir()
+    write_dataset(tmp_path / "one", 1)
+    with pytest.raises(MfnetError) as raised:
+        application(export)([str(checkpoint), *options])
+    assert cause in str(raised.value) and "\n" not in str(raised.value)
+    assert not (tmp_path / "bundles").exists()
+
+
+def test_a_triton_repository(toy_bundle, tmp_path):
+    for _ in range(2):
+        mfnet(
+            "export",
+            toy_bundle,
+            "--target",
+            "onnxruntime",
+            "-o",
+            tmp_path / "b",
+            "--triton",
+            tmp_path / "repo",
+        )
+    text = (tmp_path / "repo/mfnet/config.pbtxt").read_text()
+    config = text_format.Parse(text, model_config_pb2.ModelConfig())
+    assert (config.backend, config.max_batch_size, list(config.input[0].dims)) == (
+        "onnxruntime",
+        4,
+        [64, 64, 3],
+    )
+    assert config.HasField("dynamic_batching")
+    assert (tmp_path / "repo/mfnet/2" / config.default_model_filename).is_file()

@@ -1,0 +1,65 @@
+"""The check must be able to fail."""
+
+import shutil
+
+import cv2
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import mfnet
+from mfnet.benchmarks.divergence import first_divergence
+from mfnet.bundle import ONNX, Bundle
+from mfnet.export.judge import Judge
+from mfnet.export.pictures import Case
+from mfnet.media.scenes import camouflage_scene
+from mfnet.metrics.parity import Budget
+from mfnet.runtime import host
+from tests.support.commands import refusal
+
+CASES = [Case(str(n), lambda n=n: camouflage_scene(n, (900, 1200))) for n in range(6)]
+LAYER = "backbone.blocks.2.0.conv_pwl"
+
+
+@pytest.fixture(scope="module")
+def judge():
+    return Judge(mfnet.load_model(), CASES, 192)
+
+
+def verdict(judge, folder, precision):
+    with mfnet.Segmenter(folder) as segmenter:
+        return judge.verdict(segmenter, Budget.default(precision))
+
+
+def test_a_sound_bundle_passes(judge, built_in_bundle):
+    assert verdict(judge, built_in_bundle, "fp32").status == "pass"
+
+
+def test_a_wrong_resize_fails(judge, built_in_bundle, monkeypatch):
+    monkeypatch.setattr(
+        host, "resize_like_authors", lambda rgb, size: cv2.resize(rgb, (size, size))
+    )
+    assert verdict(judge, built_in_bundle, "fp16").status == "fail"
+
+
+def test_one_damaged_layer_fails_and_is_found(judge, built_in_bundle, tmp_path):
+    bundle = Bundle.open(shutil.copytree(built_in_bundle, tmp_path / "damaged"))
+    model = onnx.load(bundle.folder / ONNX)
+    kernel = next(
+        n.input[1] for n in model.graph.node if n.output[0] == "/" + LAYER.replace(".", "/")
+    )
+    tensor = next(t for t in model.graph.initializer if t.name == kernel)
+    tensor.CopyFrom(
+        numpy_helper.from_array(np.roll(numpy_helper.to_array(tensor), 1, axis=1), kernel)
+    )
+    onnx.save(model, bundle.folder / ONNX)
+    bundle.seal()
+    assert verdict(judge, bundle.folder, "int8").status == "fail"
+    assert first_divergence(bundle, mfnet.load_model(), CASES[0].read()[0]).startswith(LAYER)
+    assert "misses its budget" in refusal("benchmark", bundle.folder, "--seconds", 0.01)
+
+    bundle.manifest.parity["executor"] = "another machine"
+    bundle.seal()
+    with pytest.raises(mfnet.ParityError, match="other masks"):
+        mfnet.Segmenter(bundle.folder)

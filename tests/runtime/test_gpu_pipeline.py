@@ -1,0 +1,113 @@
+"""What only the GPU path does, on the device double."""
+
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mfnet
+from mfnet.engines import cuda
+from mfnet.media.images import resize_like_authors
+from mfnet.runtime.gpu import GpuPipeline
+from mfnet.runtime.host import shrink
+from tests.support import toy
+from tests.support.device_double import DlpackArray, DoubleEngine, GpuArray, Stream
+from tests.support.properties import seeded
+from tests.support.toy import assert_mask_of, frame
+
+
+def start(double, network=toy.network, ordinal=0, **options):
+    engine = DoubleEngine(double, network, toy.SIZE, ordinal)
+    return mfnet.Segmenter.over(GpuPipeline(engine, toy.SIZE, 6, **options))
+
+
+def on_gpu(double, rgb, **options):
+    array = GpuArray(double, rgb.shape, **options)
+    array.host[:] = rgb
+    return array
+
+
+def test_both_resizes_are_pillows(double):
+    seen = []
+    with start(double, lambda images: seen.append(images[0].copy()) or toy.network(images)) as gpu:
+
+        @seeded
+        @given(st.integers(1, 400), st.integers(1, 400))
+        def check(height, width):
+            rgb = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+            gpu.predict(rgb)
+            for found in (seen[-1], shrink(rgb, toy.SIZE)):
+                assert np.abs(found.astype(int) - resize_like_authors(rgb, toy.SIZE)).max() <= 1
+
+        check()
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+def test_batches_replay_graphs(double, pinned):
+    with start(double, pinned=pinned) as segmenter:
+        for n, mask in enumerate(segmenter.stream(map(frame, range(40)))):
+            assert_mask_of(mask, frame(n))
+        assert double.replays == segmenter.stats.batches < 40
+
+
+def test_the_double_exposes_a_missing_wait(double):
+    with start(double) as segmenter:
+        double.cuStreamWaitEvent = lambda *arguments: (0,)
+        with pytest.raises((AssertionError, mfnet.EngineError)):
+            for n, mask in enumerate(segmenter.stream(map(frame, range(60)))):
+                assert_mask_of(mask, frame(n))
+
+
+def test_gpu_frames_and_masks_stay_on_the_device(double):
+    source, out = on_gpu(double, frame(1)[..., ::-1]), GpuArray(double, (50, 70))
+    with start(double) as segmenter:
+        double.cuMemcpyHtoDAsync = None
+        assert segmenter.predict(source, format="bgr", out=out) is out
+    assert_mask_of(out.host, frame(1))
+
+
+def test_dlpack_with_strides(double):
+    planar = on_gpu(double, frame(2).transpose(2, 0, 1))
+    planar.host = planar.host.transpose(1, 2, 0)
+    with start(double) as segmenter:
+        assert_mask_of(segmenter.predict(source := DlpackArray(planar)), frame(2))
+        assert source.streams == [segmenter.pipeline.upload_stream]
+
+
+@pytest.mark.parametrize("named_by", ["argument", "array", "nobody"])
+def test_a_frame_is_read_after_its_producer_and_before_its_reuse(double, named_by):
+    handle = cuda.LEGACY_STREAM if named_by == "nobody" else double.make(Stream(0))
+    source = GpuArray(double, (50, 70, 3), stream=handle if named_by == "array" else None)
+    with start(double) as segmenter:
+        futures = []
+        for n in range(8):
+            double.stream(handle).put(
+                lambda n=n: (time.sleep(0.02), np.copyto(source.host, frame(n)))
+            )
+            futures.append(
+                segmenter.submit(source, cuda_stream=handle if named_by == "argument" else None)
+            )
+    for n, future in enumerate(futures):
+        assert_mask_of(future.result(), frame(n))
+
+
+def test_the_chosen_gpu(double):
+    with start(double, ordinal=1) as segmenter:
+        assert_mask_of(segmenter.predict(on_gpu(double, frame(0), ordinal=1)), frame(0))
+        with pytest.raises(mfnet.InputError, match="device=0"):
+            segmenter.predict(on_gpu(double, frame(0), ordinal=0))
+    assert not double.contexts
+    with pytest.raises(mfnet.BackendUnavailableError, match="GPU 2"):
+        start(double, ordinal=2)
+
+
+def test_a_cpu_bundle_refuses_gpu_memory(double, toy_bundle):
+    with mfnet.Segmenter(toy_bundle) as segmenter, pytest.raises(mfnet.InputError, match="CPU"):
+        segmenter.predict(on_gpu(double, frame(0)))
+
+
+def test_the_double_checks_calls_against_the_real_bindings(double):
+    with pytest.raises((TypeError, AssertionError)):
+        cuda.call("cuMemAlloc", "many bytes")

@@ -1,0 +1,122 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+import mfnet
+from mfnet.media.folders import find_samples
+from mfnet.models.checkpoint import BUILT_IN, build_model
+from mfnet.models.config import MODELS
+from mfnet.training import loop, losses, teacher
+from mfnet.training.data import TrainingViews
+from mfnet.training.recipe import RECIPES, Recipe
+from tests.support.commands import mfnet as run
+from tests.support.commands import refusal
+from tests.support.models import lively_model, write_dataset
+
+MASK = F.pad(torch.ones(1, 1, 24, 24), (20, 20, 20, 20))
+
+
+def test_box_mean_is_average_pooling():
+    x = torch.rand(2, 1, 40, 50)
+    torch.testing.assert_close(losses.box_mean(x, 31), F.avg_pool2d(x, 31, 1, 15))
+
+
+def test_hard_pixels_count_for_more():
+    def loss_with_a_miss_at(y, x):
+        logits = (MASK - 0.5) * 20
+        logits[..., y, x] = 5
+        return losses.total_loss([logits], MASK, edges=False, eroded=False)
+
+    assert loss_with_a_miss_at(19, 32) > 2 * loss_with_a_miss_at(0, 0)
+
+
+def test_eroded_supervision_spares_the_outline_of_side_outputs_only():
+    maps = [torch.zeros_like(MASK, requires_grad=True) for _ in range(2)]
+    losses.total_loss(maps, MASK, edges=False, eroded=True).backward()
+    final, side = (x.grad[0, 0, 32] for x in maps)
+    assert final.all() and side[:17].all() and not side[17:23].any() and side[23:41].all()
+
+
+def test_the_defaults_are_the_papers():
+    recipe = RECIPES["mfnet"]
+    assert (recipe.batch, recipe.rate(0), MODELS["mfnet"].size) == (16, 1e-4, 416)
+    assert recipe.rate(0.5) == pytest.approx(1e-4 * 0.5**0.9)
+
+
+def test_targets_follow_their_pictures_and_empty_crops_are_empty(tmp_path):
+    write_dataset(tmp_path, 4)
+    for path in (tmp_path / "Imgs").iterdir():
+        Image.open(tmp_path / "GT" / f"{path.stem}.png").convert("RGB").save(path)
+    recipe = dataclasses.replace(RECIPES["mfnet-s"], empty_share=0.5)
+    views = [TrainingViews(find_samples(tmp_path), [], 64, recipe)[n] for n in range(30)]
+    assert all(np.mean((rgb[..., 1] > 90) != (target > 127)) < 0.02 for rgb, target in views)
+    assert 5 < sum(not target.any() for _, target in views) < 25
+
+
+def test_cinet_learns_trans10k_style_masks(tmp_path):
+    data = write_dataset(tmp_path / "data", 24, names=("images", "masks"))
+    for path in (data / "masks").iterdir():
+        instances = np.array(Image.open(path).convert("RGB"))
+        instances[:, :64, 1:] = 0
+        Image.fromarray(instances).save(path)
+    options = (
+        "--backbone",
+        "test_resnet",
+        "--no-pretrained",
+        "--size",
+        64,
+        "--batch",
+        4,
+        "--learning-rate",
+        3e-3,
+    )
+    output = tmp_path / "model.safetensors"
+    run("train", data, "--model", "cinet", *options, "--epochs", 20, "--merge-labels", "-o", output)
+    unseen = find_samples(write_dataset(tmp_path / "unseen", 6, first=100))
+    assert loop.validate(mfnet.load_model(output), unseen, False)["s_measure"] > 0.7
+    assert "never overwritten" in refusal("train", data, "-o", output)
+
+
+def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    samples, recipe = (
+        find_samples(write_dataset(tmp_path, 4)),
+        Recipe(epochs=3, batch=2, freeze=True),
+    )
+    loop.train(whole := lively_model(dropout=0.5), samples, tmp_path / "whole", recipe)
+    steps = iter(range(3))
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
+        patch.setattr(
+            loop, "total_loss", lambda *a, **k: (next(steps), losses.total_loss(*a, **k))[1]
+        )
+        loop.train(lively_model(dropout=0.5), samples, tmp_path / "cut", recipe)
+    with pytest.raises(mfnet.InputError, match="other settings"):
+        loop.train(lively_model(), samples, tmp_path / "cut", recipe)
+    loop.train(resumed := lively_model(dropout=0.5), samples, tmp_path / "cut", recipe)
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict())
+
+
+def test_distilling_from_unlabelled_images_asks_the_teacher_once(tmp_path, monkeypatch):
+    samples, asked = find_samples(write_dataset(tmp_path, 3, names=("Imgs",))), []
+    with pytest.raises(mfnet.InputError, match="--teacher"):
+        loop.train(lively_model(), samples, tmp_path / "a", Recipe())
+    real = teacher.eager_mask
+    monkeypatch.setattr(teacher, "eager_mask", lambda *a: asked.append(1) or real(*a))
+    for name in "ab":
+        notes = loop.train(
+            lively_model(), samples, tmp_path / name, Recipe(None, 0.002, 2), teacher=BUILT_IN
+        )
+    assert len(asked) == 3 and notes["steps"] > 1
+
+
+def test_weights_that_do_not_download_name_the_option(monkeypatch):
+    def offline(*args, **kwargs):
+        raise OSError("no route")
+
+    monkeypatch.setattr("timm.create_model", offline)
+    with pytest.raises(mfnet.InputError, match=r"res2net50d.*--backbone"):
+        build_model(MODELS["mfnet"], pretrained=True)
