@@ -40,8 +40,10 @@ def test_damage_is_named(bundle, name, content, cause):
 def test_a_bundle_survives_a_failed_and_a_killed_export(bundle):
     with pytest.raises(ZeroDivisionError), staging(bundle) as draft:
         (draft / ONNX).write_text(str(1 / 0))
-    script = f"import os, mfnet.bundle as b\nwith b.staging(b.Path({str(bundle)!r})): os.kill(os.getpid(), 9)"
-    assert subprocess.run([sys.executable, "-c", script]).returncode == -9
+    script = (
+        "import os, mfnet.bundle as b\nwith b.staging(b.Path('bundle')): os.kill(os.getpid(), 9)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], cwd=bundle.parent).returncode == -9
     assert Bundle.open(bundle).file(ONNX)
     with staging(bundle) as draft:
         (draft / "new").touch()

@@ -57,7 +57,8 @@ def test_ffmpeg_example(toy_bundle, clip, tmp_path):
 def test_the_runtime_loads_no_pytorch_and_opens_no_connection(toy_bundle, tmp_path):
     script = """
 import sys
-sys.addaudithook(lambda name, args: name.startswith(("socket.conn", "socket.getaddr", "urllib")) and print(name))
+outward = "socket.connect", "socket.getaddrinfo", "urllib.Request"
+sys.addaudithook(lambda name, args: name in outward and print(name))
 import mfnet
 assert "numpy" not in sys.modules
 import numpy

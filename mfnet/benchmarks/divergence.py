@@ -61,5 +61,5 @@ def first_divergence(bundle: Bundle, model: Network, rgb: Pixels) -> str:
     limit = _LIMITS["int8" if manifest.slimming else manifest.precision]
     for name, error in errors.items():
         if not np.isfinite(error) or error > limit:
-            return f"{name} is the first layer to diverge (relative error {error:.3g}, limit {limit:g})"
+            return f"{name} diverges first (relative error {error:.3g}, limit {limit:g})"
     return f"none of {len(errors)} layers of {ONNX} diverges by more than {limit:g}"

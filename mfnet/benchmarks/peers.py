@@ -199,7 +199,7 @@ class Peers:
         from torch._inductor import config
 
         config.freezing = True  # folds batch norms and packs weights
-        network = Unmodified(copy.deepcopy(self._model)).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network = Unmodified(copy.deepcopy(self._model)).to(memory_format=torch.channels_last)
         return _TorchOnCpu(
             torch.compile(network, dynamic=False), "torch.compile on the CPU", mixed=True
         )

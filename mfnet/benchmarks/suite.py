@@ -265,9 +265,9 @@ def run(plan: Plan) -> Results:
     for bundle, c in zip(bundles, contenders, strict=False) if plan.find_layer else ():
         from mfnet.benchmarks.divergence import first_divergence
 
-        cases = [w for found in results.worst.values() for w in found if w.contender == c.name]
+        worst = [w for found in results.worst.values() for w in found if w.contender == c.name]
         c.facts["divergence"] = first_divergence(
-            bundle, model, max(cases, key=lambda w: w.drift).case.read()[0]
+            bundle, model, max(worst, key=lambda w: w.drift).case.read()[0]
         )
     report["contenders"] = [{"name": c.name, "kind": c.kind} | c.facts for c in contenders]
     return results

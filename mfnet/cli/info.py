@@ -20,7 +20,8 @@ def describe_bundle(bundle: "Bundle") -> str:
         f"{bundle.folder}",
         f"  model    {built_in}{m.model} on {m.backbone}, {m.size} x {m.size}, {m.gmacs:g} GMACs"
         + ", slimmed" * bool(m.slimming),
-        f"  engine   {m.precision} for {m.target} ({m.engine['library']}), batches up to {m.max_batch}",
+        f"  engine   {m.precision} for {m.target} ({m.engine['library']}), "
+        f"batches up to {m.max_batch}",
         f"  parity   {describe(parity)}",
         f"           on {parity['data']}",
         f"           by {parity['executor']}",

@@ -34,6 +34,13 @@ def kernels(bundle: Path, calibration: Path) -> None:
     print(json.dumps(kernel_counts(bundle, calibration)))
 
 
+def empty_frames(data: Path, checkpoint: Path | None = None) -> None:
+    """Count the object-free crops of a labelled set in which a model finds an object."""
+    from mfnet.benchmarks.empty_frames import false_alarms
+
+    print(json.dumps(false_alarms(checkpoint, data)))
+
+
 def gpu_check(
     images: Path,
     calibration: Path,
@@ -50,4 +57,4 @@ def gpu_check(
 
 
 if __name__ == "__main__":
-    run(application(video, soak, kernels, gpu_check))
+    run(application(video, soak, kernels, empty_frames, gpu_check))

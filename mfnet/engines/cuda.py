@@ -91,7 +91,7 @@ class Buffer:
         """A view of host memory, which must not outlive the next `reserve` or `free`."""
         size = math.prod(shape)
         memory = (ctypes.c_uint8 * size).from_address(self.reserve(size))
-        return np.frombuffer(memory, np.uint8).reshape(shape)
+        return np.frombuffer(memoryview(memory), np.uint8).reshape(shape)
 
     def free(self) -> None:
         address, self.address, self.size = self.address, 0, 0

@@ -55,7 +55,7 @@ def _logger() -> Any:
     """TensorRT keeps the first logger it is given for the life of the process."""
     import tensorrt_rtx as trt
 
-    class Recorder(trt.ILogger):  # type: ignore[misc]
+    class Recorder(trt.ILogger):
         def __init__(self) -> None:
             super().__init__()
             self.lines: list[str] = []

@@ -97,7 +97,7 @@ def export_checkpoint(checkpoint: Path | None, options: ExportOptions) -> list[B
     judge = Judge(model.to(best_device()), pictures.cases, size)
     del model
     origin = {
-        "path": checkpoint and str(checkpoint.resolve()),
+        "path": str(checkpoint.resolve()) if checkpoint else None,
         "sha256": sha256(checkpoint or BUILT_IN),
     }
 
@@ -134,9 +134,9 @@ def rebuild_bundle(folder: Path, options: ExportOptions) -> Bundle:
     target = _targets(options, old.precision)[0]
     if target == "torch" != old.target:
         raise InputError("the torch target cannot be built from ONNX; export the checkpoint")
-    if old.quantisation and old.quantisation["rules"] not in ("tensorrt", PROFILES[target].name):
+    if old.quantisation and old.quantisation["rules"] != PROFILES[target].name:
         raise InputError(
-            f"{folder} has unsigned INT8, which is for the cpu target; export the checkpoint"
+            f"INT8 made for {old.target} does not suit {target}; export the checkpoint"
         )
     beside = folder if target == old.target else Path(f"{folder.resolve()}-{target}")
     output = options.output or beside

@@ -19,7 +19,7 @@ class Profile:
     costs: Costs  # in 16 bits; measured instead where the target runs here
     channels_last: bool  # it keeps tensors so, and pays for every transpose
     # INT8
-    unsigned: bool  # activations may be uint8, with a zero point
+    unsigned: bool  # activations are uint8, with a zero point
     half_around: bool  # what is not INT8 is FP16, not FP32
     min_channels: int  # narrower convs stay in floating point
     depthwise: bool
@@ -43,7 +43,7 @@ OPENVINO = Profile(
     multiple={"fp32": 8, "fp16": 8, "int8": 8},
     costs=Costs(mac=2.4e-12, element=1.5e-10, layer=1e-5),
     channels_last=True,
-    unsigned=True,
+    unsigned=True,  # all of them: it miscomputes a conv of concatenated signed tensors
     half_around=False,
     min_channels=1,
     depthwise=True,

@@ -119,8 +119,7 @@ class Quantiser:
         if isinstance(family[0].layer, FromBytes):  # whole steps, so that no pixel changes
             return Quantise(-124, 131, unsigned=self._profile.unsigned)
         low, high = torch.stack([self._reach[node] for node in family]).amax(0).tolist()
-        unsigned = self._profile.unsigned and low < high / 2
-        return Quantise(-low, high, unsigned=unsigned)
+        return Quantise(-low, high, unsigned=self._profile.unsigned)
 
     @cached_property
     def _harm(self) -> list[tuple[float, list[Node]]]:

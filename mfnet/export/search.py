@@ -27,6 +27,7 @@ from mfnet.progress import log
 MARGIN = 0.72
 # Masks sparser than this get a proportionally lower target, or an all-black one would pass.
 _TYPICAL_COVER = 0.12
+_SLIMMING_SHARE = 0.75  # of the target, at first; rounding takes the rest
 _SPARES = (0.0, 0.5, 0.8, 0.95, 0.995)
 _MOST_SLIMMINGS = 4
 CALIBRATION_VIEWS, SLIMMING_VIEWS = 128, 384
@@ -110,7 +111,7 @@ class Search:
     def run(self, original: Graph) -> None:
         """Leave the chosen model in the workshop, or raise ParityError."""
         manifest, slimmer = self._manifest, self._slimmer(original) if self._slim else None
-        attempt = Attempt(self._target * (0.85 if self._int8 else 0.95) if slimmer else 0.0, 0)
+        attempt = Attempt(_SLIMMING_SHARE * self._target if slimmer else 0.0, 0)
         tried: list[tuple[Verdict, str]] = []
         aims: list[float] = []
         while True:

@@ -16,7 +16,7 @@ _BATCH = 4
 
 def _gram(rows: Tensor) -> Tensor:
     """In FP32. BF16 rows are multiplied as BF16, which loses nothing and is far quicker."""
-    matmul: Any = torch.backends.mkldnn.matmul
+    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before = matmul.fp32_precision
     matmul.fp32_precision = "bf16" if rows.dtype == torch.bfloat16 else before
     try:
@@ -123,12 +123,12 @@ def probe(graph: Graph, images: Tensor, label: str, step: Step) -> Iterator[None
             logits = graph(image, step).float()
             p = logits.detach().sigmoid()
             signs = torch.randn_like(p).sign()
-            logits.backward(signs * (p * (1 - p) / p.numel()).sqrt())  # type: ignore[no-untyped-call]
+            logits.backward(signs * (p * (1 - p) / p.numel()).sqrt())
         yield
 
 
 def hooked(x: Tensor, hook: Callable[[Tensor], None]) -> Tensor:
     """`x`, such that `hook` gets the gradient that flows back through this use of it."""
     view = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
-    view.register_hook(hook)  # type: ignore[no-untyped-call]
+    view.register_hook(hook)
     return view

@@ -33,7 +33,7 @@ def _creature(rng: np.random.Generator, shape: tuple[int, int]) -> tuple[Floats,
     canvas = np.zeros(shape, np.uint8)
     for outline in (body, tail):
         cv2.fillPoly(canvas, [(outline @ axes + centre).astype(np.int32)], 255, cv2.LINE_AA)
-    cover = canvas.astype(np.float32) / 255
+    cover = (canvas / 255).astype(np.float32)
     dome = cv2.GaussianBlur(cover, (0, 0), unit / 8)
     shading = (0.62 + 0.5 * dome + unit / 12 * np.gradient(dome, axis=0)).astype(np.float32)
     eye = tuple((np.array([0.85, 0.1]) @ axes + centre).astype(int))

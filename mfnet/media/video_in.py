@@ -149,7 +149,11 @@ class ContainerSource(Source):
         yield from self._decode(None)
         # Most containers just stop at a cut, so compare with the length that the header gives.
         promised = (self._container.duration or 0) / av.time_base
-        short = end and promised - end > max(0.25, 3 / self.rate) and packets != self._video.frames
+        short = (
+            end
+            and promised - end > max(0.25, 3 / float(self.rate))
+            and packets != self._video.frames
+        )
         if short or self.problem == "cut short":
             of = f" of {promised:.2f} s" if promised else ""
             self.problem = f"the video is truncated: it ended {self._where()}{of}"

@@ -65,8 +65,8 @@ class Network(nn.Module):
                 "such as resnet50.a1_in1k"
             ) from error
         info = self.backbone.feature_info
-        self.channels: list[int] = info.channels()  # type: ignore[operator,union-attr]
-        if info.reduction() != [2, 4, 8, 16, 32]:  # type: ignore[operator,union-attr]
+        self.channels: list[int] = info.channels()
+        if info.reduction() != [2, 4, 8, 16, 32]:
             raise InputError(f"--backbone {config.backbone} lacks features at strides 2 to 32")
 
     def features(self, images: Tensor) -> list[Tensor]:

@@ -1,7 +1,7 @@
 """Everything that decides a network's shape. Checkpoints we write carry one of these."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from mfnet.errors import InputError
 
@@ -59,7 +59,7 @@ MODELS = {
 
 _NO_INTEGRATION = {"current_branch": False, "adjacent_branches": False}
 # The numbered rows of the MFNet paper's tables 2 to 4, as changes to the full model (row 4).
-ABLATIONS: dict[int, dict[str, object]] = {
+ABLATIONS: dict[int, dict[str, Any]] = {
     1: {**_NO_INTEGRATION, "refinement": "none", "edge_levels": ()},
     2: {"refinement": "none", "edge_levels": ()},
     3: {"edge_levels": ()},

@@ -96,9 +96,9 @@ def _picture_shape(pixels: Array, format: Format) -> tuple[int, int]:
     if pixels.dtype == np.uint8:
         if format not in LUMA and len(shape) == 3 and shape[2] == 3:
             return shape[0], shape[1]
-        if format in LUMA and shape[2:] in ((), (1,)) and len(shape) > 1:
-            if shape[0] % 3 == shape[1] % 2 == 0:
-                return shape[0] * 2 // 3, shape[1]
+        flat = len(shape) > 1 and shape[2:] in ((), (1,))
+        if format in LUMA and flat and shape[0] % 3 == shape[1] % 2 == 0:
+            return shape[0] * 2 // 3, shape[1]
     raise InputError(f"got {pixels.dtype} of shape {tuple(shape)} as {format}; {_ACCEPTED}")
 
 
@@ -107,7 +107,8 @@ def _checked_out(out: Any, shape: tuple[int, int], stream: int | None) -> Array:
     writeable = view.writeable if isinstance(view, DeviceArray) else view.flags.writeable
     if view.dtype != np.uint8 or tuple(view.shape) != shape or not writeable:
         raise InputError(
-            f"out is {view.dtype} of shape {tuple(view.shape)}; it must be writeable uint8 of {shape}"
+            f"out is {view.dtype} of shape {tuple(view.shape)}; "
+            f"it must be writeable uint8 of {shape}"
         )
     return view
 
@@ -139,7 +140,7 @@ def as_frame(source: Any, format: Format, out: Any, stream: int | None) -> Frame
     )
 
 
-def rgb_from_yuv_matrix(format: Format) -> np.ndarray[Any, Any]:
+def rgb_from_yuv_matrix(format: str) -> np.ndarray[Any, Any]:
     """3 x 4, to be applied to (Y, U, V, 1)."""
     red, blue = LUMA[format]
     green = 1 - red - blue

@@ -20,7 +20,7 @@ from mfnet.engines.cuda import call
 from mfnet.errors import InputError
 from mfnet.media.images import Pixels
 from mfnet.runtime.counters import Counters
-from mfnet.runtime.frames import FORMATS, LUMA, DeviceArray, Frame, rgb_from_yuv_matrix
+from mfnet.runtime.frames import LUMA, DeviceArray, Frame, rgb_from_yuv_matrix
 from mfnet.runtime.pipeline import Pipeline, non_finite
 
 KERNELS = files("mfnet.runtime").joinpath("kernels.cu").read_text(encoding="utf-8")
@@ -67,7 +67,7 @@ class GpuPipeline(Pipeline):
         self._logits = device.buffer().reserve(self.max_batch * pixels * 4)
         call("cuMemsetD8Async", self._images, 128, self.max_batch * pixels * 3, device.compute)
         self._matrices: dict[str, int] = {}
-        for format in (name for name in FORMATS if name in LUMA):
+        for format in LUMA:
             matrix = np.ascontiguousarray(rgb_from_yuv_matrix(format), np.float32)
             self._matrices[format] = address = device.buffer().reserve(matrix.nbytes)
             call("cuMemcpyHtoDAsync", address, matrix.ctypes.data, matrix.nbytes, device.compute)

@@ -54,4 +54,5 @@ class TrainingViews(Dataset[tuple[Pixels, Pixels]]):
                 rgb, target = crop, np.zeros((size, size), np.uint8)
         if recipe.strong_augmentation:
             return perturbed(rgb, target, size, rng)
-        return flipped(*(resize_like_authors(x, size).copy() for x in (rgb, target)), rng=rng)
+        rgb, target = (resize_like_authors(x, size).copy() for x in (rgb, target))
+        return flipped(rgb, target, rng)

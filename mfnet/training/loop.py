@@ -67,17 +67,16 @@ class _Run:
 
     def __init__(self, model: Network, recipe: Recipe, samples: int, output: Path) -> None:
         self.model, self.recipe, self.samples = model, recipe, samples
-        self.optimiser = torch.optim.AdamW(
-            [
-                {"params": [p for p in model.parameters() if p.ndim == 4]},
-                {"params": [p for p in model.parameters() if p.ndim != 4], "weight_decay": 0},
-            ],
-            weight_decay=recipe.weight_decay,
-            fused=True,
-        )
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in model.parameters() if p.ndim == 4]},
+            {"params": [p for p in model.parameters() if p.ndim != 4], "weight_decay": 0},
+        ]
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
         self.step, self.seconds = 0, 0.0
         self.path = output.with_name(output.name + ".resume")
-        self.identity = json.dumps([*map(dataclasses.asdict, (model.config, recipe)), samples])
+        self.identity = json.dumps(
+            [dataclasses.asdict(model.config), dataclasses.asdict(recipe), samples]
+        )
         if self.path.exists():
             self._resume()
 
@@ -161,7 +160,7 @@ def train(
             if not loss.isfinite():
                 raise MfnetError(f"the loss diverged at step {run.step}; lower --learning-rate")
             run.optimiser.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             run.optimiser.step()
             run.step += 1
             run.seconds += time.monotonic() - clock if clock else 0  # step 1 may compile

@@ -62,7 +62,7 @@ def test_slimmed_int8(checkpoint, images, tmp_path, target):
     assert manifest.quantisation["int8_convs"] and manifest.slimming["narrowed_tensors"]
     if target == "cpu":
         assert manifest.slimming["ranked_by"] == "measured time"
-        assert "unsigned INT8" in refusal("export", tmp_path, "--target", "tensorrt-rtx")
+        assert "does not suit" in refusal("export", tmp_path, "--target", "tensorrt-rtx")
 
 
 @torch.no_grad()

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 
+from mfnet.engines import openvino
 from mfnet.engines.onnxruntime import CpuEngine
 from mfnet.export import convs, layers, rewrites
 from mfnet.export.channels import pad_channels
@@ -153,6 +154,24 @@ def test_sparing_layers_trades_int8_for_accuracy(small_graph, profile):
     errors = [(g(IMAGES) - small_graph(IMAGES)).std() for g in graphs]
     assert counts[0] > counts[1] > 0
     assert errors[1] < errors[0] < 0.5 * small_graph(IMAGES).std()
+
+
+def test_openvino_computes_the_int8_graph_that_was_simulated(tmp_path):
+    """A conv of a signed conv and a PReLU, concatenated, as in the decoder."""
+    torch.manual_seed(0)
+    stem = chain(nn.Conv2d(3, 32, 4, 4), nn.ReLU(), size=96).output
+
+    def conv(source, inputs, outputs):
+        layer = nn.Conv2d(inputs, outputs, 3, padding=1)
+        return source.then("conv", convs.like(layer, *convs.weights(layer)))
+
+    parts = [conv(stem, 32, 32), conv(stem, 32, 16).then("act", nn.PReLU())]
+    both = Node("both", layers.Concat(), parts)
+    graph = Quantiser(Graph(conv(both, 48, 16), 96).measure(), IMAGES, OPENVINO).build()
+    write_onnx(program_from_graph(graph, half=False), tmp_path / "model.onnx")
+    compiler = openvino.compiler_for(lambda: openvino.core().read_model(tmp_path / "model.onnx"))
+    found = openvino.OpenVinoEngine(compiler, openvino.NO_SNIPPETS, None).run(IMAGES.numpy())
+    assert (torch.from_numpy(found) - graph(IMAGES)).norm() < 0.01 * graph(IMAGES).norm()
 
 
 def test_placement_follows_tensorrts_rules(small_graph):

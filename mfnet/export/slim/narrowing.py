@@ -1,4 +1,4 @@
-"""Low rank, channel removal and dropped branches over a whole graph, at one price of time in accuracy."""
+"""Low rank, channel removal and dropped branches, all at one price of time in accuracy."""
 
 import math
 from collections import defaultdict
@@ -100,7 +100,8 @@ class Narrowing:
         instead, so scale each layer's harm to what one of its options really does."""
         errors: dict[Node, list[tuple[LowRank | Removal, Tensor, Tensor]]] = defaultdict(list)
         tried: dict[LowRank | Removal, int] = {}
-        for site in (*self._ranks.values(), *self._removals.values()):
+        sites: list[LowRank | Removal] = [*self._ranks.values(), *self._removals.values()]
+        for site in sites:
             distance = {
                 w: abs(math.log(harm / _TYPICAL_HARM + 1e-12)) for w, harm in site.harm.items()
             }

@@ -1,6 +1,7 @@
 """Timing the target itself, to learn what arithmetic costs there beside memory traffic."""
 
 import dataclasses
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -20,10 +21,7 @@ _TRIALS = (((16,), 1), ((16, 192, 192, 192, 192, 16), 3), ((16, *(256, 16) * 10)
 def _trial(widths: tuple[int, ...], kernel: int, size: int) -> Graph:
     node = Node("images", FromBytes())
     layers = [nn.Conv2d(3, widths[0], 4, 4)]
-    layers += [
-        nn.Conv2d(a, b, kernel, padding=kernel // 2)
-        for a, b in zip(widths, widths[1:], strict=False)
-    ]
+    layers += [nn.Conv2d(a, b, kernel, padding=kernel // 2) for a, b in pairwise(widths)]
     for layer in layers:
         nn.init.kaiming_normal_(layer.weight)
         node = Node("conv", convs.like(layer, layer.weight.detach()), [node]).then(
