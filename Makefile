@@ -7,7 +7,7 @@ demo: .venv/demo.done
 	$(BIN)/python examples/demo.py scratch/demo
 
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/dev.done
 	$(BIN)/ruff check .

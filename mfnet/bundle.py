@@ -28,6 +28,7 @@ BLOB, REFERENCE = "model.blob", "reference.npz"
 INPUT, OUTPUT = "images", "logits"
 MAX_BATCH = 64
 Precision = Literal["fp32", "fp16", "int8"]
+_VERDICT_KEYS = {"status", "images", "budget", "change", "data", "executor", "engine_was_run"}
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
@@ -41,6 +42,7 @@ class Manifest:
     precision: Precision
     target: str
     gmacs: float
+    calibration: str | None = None  # the folder, which INT8 peers calibrate on too
     slimming: dict[str, Any] | None = None
     quantisation: dict[str, Any] | None = None
     engine: dict[str, Any] = field(default_factory=dict)  # what the backend says of its build
@@ -66,9 +68,11 @@ class Bundle:
             manifest = Manifest(**stored)
             if not (1 <= manifest.max_batch <= MAX_BATCH and ONNX in manifest.files):
                 raise ValueError("its batch size or list of files is wrong")
+            if not (manifest.parity.keys() >= _VERDICT_KEYS and "library" in manifest.engine):
+                raise ValueError("it lacks its verdict or its engine")
         except BundleError:
             raise
-        except (ValueError, TypeError, KeyError) as error:
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise BundleError(
                 f"{folder / MANIFEST} is damaged or is not ours ({first_line(error)}); "
                 "copy or export the bundle again"

@@ -126,8 +126,9 @@ def _peers(
     size, batch = bundles[0].manifest.size, max(b.manifest.max_batch for b in bundles)
 
     def views() -> torch.Tensor:
-        if plan.calibration:
-            return Pictures.gather(plan.calibration, None, size).views(128)
+        own = (Path(b.manifest.calibration) for b in bundles if b.manifest.calibration)
+        if folder := plan.calibration or next(filter(Path.is_dir, own), None):
+            return Pictures.gather(folder, None, size).views(128)
         log.warning(
             "no --calibration: INT8 peers calibrate on generated scenes, so judge their speed only"
         )
@@ -184,6 +185,7 @@ def _time(contenders: list[_Contender], size: int, seconds: float) -> None:
         for c in contenders
         for key, trial in timing.trials_of(c.segmenter, frames, size, _batch_sizes(c)).items()
     }
+    log.info("timing, in turns")
     samples = timing.in_turns(trials, seconds)
     for c in contenders:
         c.facts.update(

@@ -40,7 +40,7 @@ def benchmark(
     data: Annotated[list[Path] | None, Option(help="A dataset for parity; repeatable.")] = None,
     peers: Annotated[bool, Option("--peers", help="Time the generic toolchains too.")] = False,
     peer: Annotated[list[str] | None, Option(help="Just this peer; repeatable.")] = None,
-    calibration: Annotated[Path | None, Option(help="For INT8 peers.")] = None,
+    calibration: Annotated[Path | None, Option(help="For INT8 peers. Default: a bundle's.")] = None,
     checkpoint: Annotated[Path | None, Option(help="If it has moved since the export.")] = None,
     seconds: Annotated[float, Option(min=0.01, help="For each figure of each contender.")] = 2,
     device: Annotated[int | None, Option(help="Which GPU.")] = None,

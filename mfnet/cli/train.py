@@ -1,6 +1,7 @@
 """mfnet train"""
 
 import dataclasses
+import logging
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -52,6 +53,7 @@ def train(
     from mfnet.training.recipe import RECIPES
 
     keep_freed_memory()
+    logging.getLogger("timm").setLevel(logging.ERROR)  # it lists the classifier that we drop
     if output.exists():
         raise InputError(f"{output} exists and is never overwritten; choose another -o")
     samples = find_samples(data)

@@ -105,6 +105,7 @@ def export_checkpoint(checkpoint: Path | None, options: ExportOptions) -> list[B
     for name, folder in zip(names, folders, strict=True):
         batch = options.max_batch or DEFAULT_BATCH
         manifest = Manifest(config.name, config.backbone, origin, size, batch, precision, name, 0)
+        manifest.calibration = str(options.calibration.resolve()) if options.calibration else None
         with staging(folder) as draft, torch.random.fork_rng(devices=[]), torch.no_grad():
             torch.manual_seed(0)
             workshop = Workshop(Bundle(draft, manifest), options.gpu)

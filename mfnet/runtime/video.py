@@ -133,6 +133,9 @@ def process_video(
             for item in submitted:
                 if isinstance(item, tuple):
                     picture, mask = item
+                    if error := mask.exception():  # what has been written is kept
+                        source.problem = f"stopped at frame {frames + 1}: {error}"
+                        break
                     sink.picture(render(picture.rgb, mask.result(), options.render), picture)
                     frames += 1
                     bar.update()

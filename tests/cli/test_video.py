@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from mfnet import Segmenter
-from mfnet.media.video_in import Picture, Source
+from mfnet.media.video_in import FolderSource, Picture, Source
 from mfnet.runtime.host import HostPipeline
 from mfnet.runtime.video import VideoOptions, process_video
 from tests.support import toy
@@ -160,3 +160,14 @@ def test_only_a_live_source_drops_frames(tmp_path, live):
         live,
     )
     assert times[-1] == pytest.approx(99 / 30, abs=0.001)
+
+
+def test_an_engine_failure_keeps_the_frames_before_it(tmp_path):
+    for n in range(8):
+        Image.fromarray(picture(n) * np.uint8(n != 5)).save(tmp_path / f"{n}.png")
+    engine = toy.ToyEngine(lambda images: toy.network(images) + (0 if images.any() else np.nan))
+    with Segmenter.over(HostPipeline(engine, toy.SIZE, 1, exact=False)) as segmenter:
+        source = FolderSource(tmp_path, Fraction(30))
+        result = process_video(segmenter, source, tmp_path / "out.mp4", VideoOptions())
+    assert "frame 6: the engine gave NaN" in result.problem
+    assert len(read_clip(tmp_path / "out.mp4")[0]) == 5

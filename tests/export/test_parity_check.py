@@ -11,6 +11,7 @@ from onnx import numpy_helper
 import mfnet
 from mfnet.benchmarks.divergence import first_divergence
 from mfnet.bundle import ONNX, Bundle
+from mfnet.engines import targets
 from mfnet.export.judge import Judge
 from mfnet.export.pictures import Case
 from mfnet.media.scenes import camouflage_scene
@@ -54,6 +55,7 @@ def test_one_damaged_layer_fails_and_is_found(judge, built_in_bundle, tmp_path):
         numpy_helper.from_array(np.roll(numpy_helper.to_array(tensor), 1, axis=1), kernel)
     )
     onnx.save(model, bundle.folder / ONNX)
+    targets.build(bundle, None)
     bundle.seal()
     assert verdict(judge, bundle.folder, "int8").status == "fail"
     assert first_divergence(bundle, mfnet.load_model(), CASES[0].read()[0]).startswith(LAYER)

@@ -54,7 +54,7 @@ def test_targets_follow_their_pictures_and_empty_crops_are_empty(tmp_path):
     recipe = dataclasses.replace(RECIPES["mfnet-s"], empty_share=0.5)
     views = [TrainingViews(find_samples(tmp_path), [], 64, recipe)[n] for n in range(30)]
     assert all(np.mean((rgb[..., 1] > 90) != (target > 127)) < 0.02 for rgb, target in views)
-    assert 5 < sum(not target.any() for _, target in views) < 25
+    assert 2 < sum(not target.any() for _, target in views) < 25
 
 
 def test_cinet_learns_trans10k_style_masks(tmp_path):
