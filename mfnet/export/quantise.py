@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from mfnet.export.convs import is_dense, is_depthwise
+from mfnet.export.costs import seconds
 from mfnet.export.equalise import equalise
 from mfnet.export.graph import Graph, Node, apply, macs
 from mfnet.export.layers import Add, Concat, Conv, FromBytes, Slice
@@ -24,6 +25,8 @@ from mfnet.export.statistics import Moments, hooked, probe, some_patches, watch
 _MOVES = (Concat, Slice, nn.MaxPool2d)  # these only move values, so they need no new step
 # A range covers every value of this share of the calibration images.
 COVERED = 0.9
+# Noise gathers in a few layers, so this share of the time is always spent on sparing them.
+SPARE_TIME = 0.06
 
 
 def _eligible(node: Node, profile: Profile) -> bool:
@@ -146,19 +149,21 @@ class Quantiser:
         return found
 
     def _spared(self, share: float) -> set[Node]:
-        """The convs that are cheapest to leave in float to remove `share` of the noise, and any
-        that make much of it for little work."""
-        noise, work = sum(harm for harm, _ in self._harm), sum(map(macs, self._convs))
+        """The convs that remove most noise for the time they cost in float: enough to remove
+        `share` of it, and as many as SPARE_TIME buys."""
+        costs = self._profile.costs
 
-        def worth(entry: tuple[float, list[Node]]) -> float:
-            return entry[0] / (sum(map(macs, entry[1])) + work / 1000)
+        def extra_seconds(convs: list[Node]) -> float:  # INT8 halves them
+            moved = sum(node.inputs[0].channels * node.inputs[0].pixels for node in convs)
+            return (sum(map(macs, convs)) * costs.mac + moved * costs.element) / 2
 
-        spared, left = set(), share * noise
-        for entry in sorted(self._harm, key=worth, reverse=True):
-            bargain = entry[0] > 0.1 * noise and worth(entry) > 10 * noise / work
-            if left > 0 or bargain:
-                spared.update(entry[1])
-            left -= entry[0]
+        noise, spared = share * sum(harm for harm, _ in self._harm), set()
+        time = SPARE_TIME * seconds(self._graph, costs) / 2
+        for harm, convs in sorted(self._harm, key=lambda e: -e[0] / extra_seconds(e[1])):
+            time -= extra_seconds(convs)
+            if noise > 0 or time >= 0:
+                spared.update(convs)
+            noise -= harm
         return spared
 
     def build(self, spare: float = 0.0) -> Graph:

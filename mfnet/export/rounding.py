@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from mfnet.export.convs import weights
+from mfnet.export.convs import is_depthwise, weights
 from mfnet.export.layers import Conv
 from mfnet.export.qdq import QuantisedConv
 from mfnet.export.statistics import Moments
@@ -34,6 +34,13 @@ def _compensated(kernel: Tensor, second: Tensor, limit: int) -> Tensor:
     return columns[order.argsort()].T.contiguous()
 
 
+def _sum_kept(kernel: Tensor) -> Tensor:
+    """Round each row so that its sum is kept: all a small filter's taps see much the same value."""
+    fractions = kernel - kernel.floor()
+    place = fractions.argsort(dim=1, descending=True).argsort(dim=1)
+    return kernel.floor() + (place < fractions.sum(1, keepdim=True).round())
+
+
 def round_conv(conv: Conv, patches: Moments | None, limit: int) -> QuantisedConv:
     """`patches` are the moments of what the conv reads; `limit` is the largest level."""
     kernel, bias = weights(conv)
@@ -41,6 +48,8 @@ def round_conv(conv: Conv, patches: Moments | None, limit: int) -> QuantisedConv
     # Steps are FP16 numbers, so that FP16 graphs keep them, and never its subnormal zero.
     steps = (kernel.abs().amax(1) / limit).clamp(min=1e-6).mul(1.002).half().float()
     scaled = kernel / steps[:, None]
+    if is_depthwise(conv):
+        return QuantisedConv(conv, _sum_kept(scaled).clamp(-limit, limit), steps, bias)
     if patches is None:
         return QuantisedConv(conv, scaled.round().clamp(-limit, limit), steps, bias)
     levels = _compensated(scaled, patches.second, limit)

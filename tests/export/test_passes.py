@@ -156,8 +156,9 @@ def test_sparing_layers_trades_int8_for_accuracy(small_graph, profile):
     assert errors[1] < errors[0] < 0.5 * small_graph(IMAGES).std()
 
 
-def test_openvino_computes_the_int8_graph_that_was_simulated(tmp_path):
+def test_openvino_computes_the_int8_graph_that_was_simulated(tmp_path, monkeypatch):
     """A conv of a signed conv and a PReLU, concatenated, as in the decoder."""
+    monkeypatch.setattr("mfnet.export.quantise.SPARE_TIME", 0)
     torch.manual_seed(0)
     stem = chain(nn.Conv2d(3, 32, 4, 4), nn.ReLU(), size=96).output
 
@@ -174,7 +175,8 @@ def test_openvino_computes_the_int8_graph_that_was_simulated(tmp_path):
     assert (torch.from_numpy(found) - graph(IMAGES)).norm() < 0.01 * graph(IMAGES).norm()
 
 
-def test_placement_follows_tensorrts_rules(small_graph):
+def test_placement_follows_tensorrts_rules(small_graph, monkeypatch):
+    monkeypatch.setattr("mfnet.export.quantise.SPARE_TIME", 0)
     graph = Quantiser(small_graph, IMAGES, TENSORRT).build()
     users, residuals = graph.users(), 0
     for node in graph.nodes():

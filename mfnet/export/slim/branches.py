@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from mfnet.export.costs import seconds
 from mfnet.export.graph import Graph, Node
 from mfnet.export.layers import Add, Offset
 from mfnet.export.profiles import Costs
-from mfnet.export.slim.costs import seconds
 from mfnet.export.statistics import hooked
 
 

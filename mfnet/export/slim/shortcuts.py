@@ -14,11 +14,11 @@ from torch import Tensor, nn
 
 from mfnet.export import convs
 from mfnet.export.convs import is_dense, is_pointwise, weights
+from mfnet.export.costs import seconds
 from mfnet.export.graph import Graph, Node, Users, apply
 from mfnet.export.layers import Attention, Concat, GlobalMax, Mul, Scale
 from mfnet.export.profiles import Costs
 from mfnet.export.rewrites import rewrite
-from mfnet.export.slim.costs import seconds
 from mfnet.export.statistics import Moments, hooked, probe, watch
 
 Edit = Callable[[dict[str, Node]], None]

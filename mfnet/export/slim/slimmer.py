@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mfnet.export.costs import seconds
 from mfnet.export.graph import Graph
 from mfnet.export.judge import Judge
 from mfnet.export.layers import Offset
 from mfnet.export.profiles import Costs
-from mfnet.export.slim.costs import seconds
 from mfnet.export.slim.narrowing import Narrowing
 from mfnet.export.slim.shortcuts import Shortcut, Shortcuts
 from mfnet.media.images import resize_like_authors
@@ -20,8 +20,9 @@ from mfnet.progress import log, progress
 from mfnet.runtime.host import mask_from_logits
 
 _MOST_CASES, _MOST_TRIALS = 64, 6
-# Shortcuts may cause this share of the aim's drift; narrowing gets what is left.
-_SHORTCUT_SHARE = 0.55
+# Shortcuts may cause this share of the aim's drift. It is small because a gate's regression
+# travels worse to other kinds of picture than narrowing does.
+_SHORTCUT_SHARE = 0.35
 _DRIFT_PER_ROOT_HARM = 0.17  # a first guess, corrected by every measurement
 
 
@@ -76,7 +77,7 @@ class Slimmer:
             self._narrowing = Narrowing(self._base, self._images, self._costs)
         best, room = (self._base, self._base_drift), aim**2 - self._base_drift**2
         # Leave room for dropped branches, whose harm is not predicted.
-        price = self._price(self._narrowing, 0.6 * room / _DRIFT_PER_ROOT_HARM**2)
+        price = self._price(self._narrowing, 0.45 * room / _DRIFT_PER_ROOT_HARM**2)
         safe, unsafe = 0.0, math.inf
         for _ in range(_MOST_TRIALS):
             graph = self._narrowing.at(price)
