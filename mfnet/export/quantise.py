@@ -158,7 +158,8 @@ class Quantiser:
             return (sum(map(macs, convs)) * costs.mac + moved * costs.element) / 2
 
         noise, spared = share * sum(harm for harm, _ in self._harm), set()
-        time = SPARE_TIME * seconds(self._graph, costs) / 2
+        # Where launches take most of the time, that share alone would leave nothing in INT8.
+        time = min(SPARE_TIME * seconds(self._graph, costs) / 2, extra_seconds(self._convs) / 5)
         for harm, convs in sorted(self._harm, key=lambda e: -e[0] / extra_seconds(e[1])):
             time -= extra_seconds(convs)
             if noise > 0 or time >= 0:
@@ -168,7 +169,7 @@ class Quantiser:
 
     def build(self, spare: float = 0.0) -> Graph:
         """`spare`: the share of the rounding noise to remove by leaving convs in float."""
-        spared = self._spared(spare)
+        spared = self._spared(spare) if self._convs else set()
         int8 = [node for node in self._convs if node not in spared]
         graph = self._graph.copy()
         twins = graph.by_name()

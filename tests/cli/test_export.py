@@ -10,7 +10,7 @@ from mfnet.engines import cuda
 from mfnet.models.blocks import normalise
 from mfnet.models.checkpoint import save_model
 from tests.support.commands import mfnet, refusal
-from tests.support.models import lively_model, scenes, write_dataset
+from tests.support.models import redundant_cinet, scenes, write_dataset
 
 without_gpu = pytest.mark.skipif(cuda.gpu_count() > 0, reason="about machines with no GPU")
 
@@ -18,7 +18,7 @@ without_gpu = pytest.mark.skipif(cuda.gpu_count() > 0, reason="about machines wi
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "cinet.safetensors"
-    save_model(lively_model("cinet", interactions=1), path)
+    save_model(redundant_cinet(), path)
     return path
 
 
@@ -69,7 +69,7 @@ def test_slimmed_int8(checkpoint, images, tmp_path, target):
 def test_the_torch_target_stores_a_program_for_any_batch(checkpoint, tmp_path):
     mfnet("export", checkpoint, "--fp32", "--target", "torch", "-o", tmp_path)
     program, images = torch.export.load(Bundle.open(tmp_path).file(PROGRAM)).module(), scenes(3, 64)
-    expected = lively_model("cinet", interactions=1)(normalise(images))[0]
+    expected = redundant_cinet()(normalise(images))[0]
     for count in (1, 3):
         torch.testing.assert_close(program(images[:count]), expected[:count], atol=1e-3, rtol=0)
 

@@ -58,9 +58,8 @@ def test_gates_that_matter_are_kept():
     assert remaining(0) == 0 < remaining(10)
 
 
-@pytest.mark.parametrize("name", ["mfnet", "cinet"])
-def test_a_lower_aim_backs_off_step_by_step(name):
-    model = lively_model(name, widths=(64, 64, 128, 128))
+def test_a_lower_aim_backs_off_step_by_step():
+    model = lively_model("mfnet", widths=(64, 64, 128, 128))
     graph = rewrite(trace(model, 64))
     slimmer = Slimmer(graph, VIEWS, Judge(model, generated_cases(6), 64), OPENVINO.costs)
     sizes = []

@@ -32,6 +32,15 @@ def lively_model(name="mfnet-s", **changes):
     return model.eval()
 
 
+@torch.no_grad()
+def redundant_cinet():
+    """Half of its decoder's channels are dead, so there is something to slim."""
+    model = lively_model("cinet", interactions=1)
+    for block in (*model.unify, *model.cascade[0].fuse, *model.stages):
+        block.bn.weight[32:] = block.bn.bias[32:] = 0
+    return model
+
+
 def write_dataset(folder, count, first=0, shape=(96, 128), names=("Imgs", "GT")):
     for name in names:
         (folder / name).mkdir(parents=True)
