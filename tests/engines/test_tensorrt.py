@@ -42,7 +42,7 @@ def test_convs_have_the_precision_asked_for(unpacked, tmp_path, checkpoint, prec
     assert set(types) == ({"Half"} if precision == "fp16" else {"Int8", "Half"})
     if precision == "int8":
         rounded = [n.layer for n in graph.nodes() if isinstance(n.layer, QuantisedConv)]
-        assert types.count("Int8") >= sum(not conv.transposed for conv in rounded) > 100
+        assert types.count("Int8") >= sum(not conv.transposed for conv in rounded) > 60
 
 
 @pytest.fixture

@@ -38,6 +38,7 @@ def redundant_cinet():
     model = lively_model("cinet", interactions=1)
     for block in (*model.unify, *model.cascade[0].fuse, *model.stages):
         block.bn.weight[32:] = block.bn.bias[32:] = 0
+    model.heads[0].bias -= model(normalise(scenes(4, 64)))[0].median()  # so that it finds things
     return model
 
 
