@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any, Literal
@@ -181,6 +182,24 @@ def opening(ordinal: int | None) -> Iterator[Device]:
     except BaseException:
         device.close()
         raise
+
+
+def pinned_array(ordinal: int, shape: tuple[int, ...]) -> Pixels:
+    """Page-locked memory that lives as long as the array, or any view of it, does."""
+    with opening(ordinal) as device:
+        array = device.buffer("pinned").array(shape)
+    owner = array.base  # NumPy makes every view of `array` refer to this
+    weakref.finalize(owner, device.close).atexit = False
+    return array
+
+
+def is_pinned(array: Pixels) -> bool:
+    """Whether the GPU can copy `array` whole with no help from the processor."""
+    if not array.flags.c_contiguous:
+        return False
+    kind = driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+    status, found = driver().cuPointerGetAttribute(kind, array.ctypes.data)  # fails if pageable
+    return not int(status) and int(found) == int(driver().CUmemorytype.CU_MEMORYTYPE_HOST)
 
 
 def launch(kernel: Any, width: int, height: int, stream: int, *args: int) -> None:

@@ -29,6 +29,7 @@ def core() -> Any:
     return openvino.Core()
 
 
+@cache
 def _machine() -> dict[str, str]:
     """What a compiled model is tied to."""
     import openvino
@@ -61,7 +62,7 @@ def build(bundle: Bundle, gpu: str | None) -> dict[str, Any]:
     compiler = compiler_for(lambda: core().read_model(bundle.folder / ONNX))
     compiled = compiler(1, _options(bundle.manifest.precision))
     (bundle.folder / BLOB).write_bytes(compiled.export_model().getbuffer())
-    return _machine()
+    return dict(_machine())
 
 
 class _Compiled:
@@ -111,9 +112,8 @@ class OpenVinoEngine(HostEngine):
 def load(bundle: Bundle, placement: Placement) -> OpenVinoEngine:
     if placement.device is not None:
         raise InputError(f"{bundle.folder} is a CPU bundle, so it takes no device")
-    manifest = bundle.manifest
-    bundle.file(ONNX)
-    from_onnx = compiler_for(lambda: core().read_model(bundle.file(ONNX)))
+    manifest, path = bundle.manifest, bundle.file(ONNX)
+    from_onnx = compiler_for(lambda: core().read_model(path))
     blob = bundle.file(BLOB).read_bytes() if manifest.engine == _machine() else None
 
     def compiler(batch: int, options: Options) -> Any:

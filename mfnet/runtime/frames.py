@@ -59,11 +59,14 @@ def stream_handle(stream: Any) -> int | None:
     return int(stream) or LEGACY_STREAM
 
 
+def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 def _device_array(
     source: object, address: int, shape: Any, strides: Any, dtype: Any, read_only: bool, stream: Any
 ) -> DeviceArray:
-    dense = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    layout = tuple(shape), tuple(strides or dense), np.dtype(dtype)
+    layout = tuple(shape), tuple(strides or dense_strides(shape)), np.dtype(dtype)
     return DeviceArray(address, *layout, not read_only, stream, source)
 
 

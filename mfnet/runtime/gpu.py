@@ -1,13 +1,15 @@
 """The pipeline of every GPU engine.
 
-    upload stream     pinned slot -> device, shrink
+    upload stream     pinned memory -> device, shrink
     compute stream    gather the batch, replay its CUDA graph, enlarge
-    download stream   device -> pinned slot
+    download stream   device -> pinned memory
 
-Events order the three, so each works on a different batch at once.
+Events order the three, so each works on a different batch at once. The caller's own pinned arrays
+are read and written in place; others are copied through ours.
 """
 
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import Any
@@ -20,26 +22,55 @@ from mfnet.engines.cuda import call
 from mfnet.errors import InputError
 from mfnet.media.images import Pixels
 from mfnet.runtime.counters import Counters
-from mfnet.runtime.frames import LUMA, DeviceArray, Frame, rgb_from_yuv_matrix
+from mfnet.runtime.frames import LUMA, DeviceArray, Frame, dense_strides, rgb_from_yuv_matrix
 from mfnet.runtime.pipeline import Pipeline, non_finite
 
 KERNELS = files("mfnet.runtime").joinpath("kernels.cu").read_text(encoding="utf-8")
 
 
 class _Slot:
-    """One frame's memory on its way through. A mask's last byte is its fault flag."""
+    """One frame's memory on its way through."""
 
     frame: Frame
+    direct: Pixels | None  # the caller's `out`, where the GPU can write it
 
     def __init__(self, device: cuda.Device, host: cuda.Memory) -> None:
-        self.host_in, self.host_out = device.buffer(host), device.buffer(host)
         self.full, self.small, self.mask = device.buffer(), device.buffer(), device.buffer()
+        self.host_mask, self.fault, self.host_fault = (
+            device.buffer(kind) for kind in (host, "device", host)
+        )
         self.ready, self.computed, self.done = device.event(), device.event(), device.event()
 
     @property
     def mask_bytes(self) -> int:
         height, width = self.frame.shape
         return 0 if isinstance(self.frame.out, DeviceArray) else height * width
+
+
+class _Stages:
+    """Pinned memory for pageable frames to pass through. A buffer is free again once it has been
+    uploaded, so a few serve every slot, and stay in the processor's cache."""
+
+    def __init__(self, device: cuda.Device, host: cuda.Memory) -> None:
+        self._device, self._host = device, host
+        self._sent: deque[tuple[cuda.Buffer, Any]] = deque()  # oldest first
+        self._lock = threading.Lock()
+
+    def _take(self) -> tuple[cuda.Buffer, Any]:
+        with self._lock:
+            if len(self._sent) >= 2:  # fill one while the other is uploaded
+                return self._sent.popleft()
+        return self._device.buffer(self._host), self._device.event()
+
+    def upload(self, pixels: Pixels, address: int, stream: int) -> None:
+        buffer, uploaded = stage = self._take()
+        try:
+            call("cuEventSynchronize", uploaded)
+            np.copyto(buffer.array(pixels.shape), pixels)
+            call("cuMemcpyHtoDAsync", address, buffer.address, pixels.size, stream)
+            call("cuEventRecord", uploaded, stream)
+        finally:
+            self._sent.append(stage)
 
 
 class GpuPipeline(Pipeline):
@@ -51,6 +82,7 @@ class GpuPipeline(Pipeline):
         self.description, self.counters = engine.description, Counters()
         self.upload_stream = self.device.upload
         self._free: list[_Slot] = []
+        self._stages = _Stages(self.device, self._host)
         self._enqueuing = threading.Lock()
         self._launchers: dict[int, Callable[[], None]] = {}
         try:
@@ -91,28 +123,35 @@ class GpuPipeline(Pipeline):
         if array.produced_on not in (None, stream):
             cuda.order(array.produced_on or 0, stream, slot.ready)
 
-    def _upload(self, slot: _Slot, stream: int) -> None:
-        frame, size = slot.frame, self._size
-        for array in (frame.pixels, frame.out):
+    def _upload(self, slot: _Slot, stream: int) -> bool:
+        """Returns whether the GPU has yet to read the caller's host memory."""
+        frame, size, borrowed = slot.frame, self._size, False
+        pixels, out = frame.pixels, frame.out
+        for array in (pixels, out):
             if isinstance(array, DeviceArray):
                 self._await_producer(array, stream, slot)
-        # Everything that can run out of memory happens before anything is enqueued.
+        slot.direct = out if isinstance(out, np.ndarray) and cuda.is_pinned(out) else None
+        # The slot's memory can run out, so it is reserved before anything is enqueued.
         small = slot.small.reserve(size * size * 3)
-        slot.mask.reserve(slot.mask_bytes + 1)
-        slot.host_out.reserve(slot.mask_bytes + 1)
-        if isinstance(frame.pixels, DeviceArray):
-            address, strides = frame.pixels.address, frame.pixels.strides
+        slot.mask.reserve(slot.mask_bytes)
+        slot.host_mask.reserve(slot.mask_bytes if slot.direct is None else 0)
+        slot.fault.reserve(1)
+        slot.host_fault.reserve(1)
+        if isinstance(pixels, DeviceArray):
+            address, strides = pixels.address, pixels.strides
         else:
-            pinned = slot.host_in.array(frame.pixels.shape)
-            address, strides = slot.full.reserve(pinned.size), pinned.strides
-            np.copyto(pinned, frame.pixels)
-            call("cuMemcpyHtoDAsync", address, slot.host_in.address, pinned.size, stream)
+            address, strides = slot.full.reserve(pixels.size), dense_strides(pixels.shape)
+            if borrowed := cuda.is_pinned(pixels):
+                call("cuMemcpyHtoDAsync", address, pixels.ctypes.data, pixels.size, stream)
+            else:
+                self._stages.upload(pixels, address, stream)
         row, column, channel = (*strides, 0)[:3]
         if frame.format == "bgr":
             address, channel = address + 2 * channel, -channel
         source = address, *frame.shape, row, column, channel, self._matrices.get(frame.format, 0)
         cuda.launch(self._shrink, size, size, stream, *source, small, size)
         call("cuEventRecord", slot.ready, stream)
+        return borrowed
 
     def stage(self, frame: Frame, stream: int | None) -> _Slot:
         with self.device.current():
@@ -123,12 +162,14 @@ class GpuPipeline(Pipeline):
             slot.frame = frame
             try:
                 with self.counters.timing("upload"):
-                    self._upload(slot, stream or self.device.upload)
+                    borrowed = self._upload(slot, stream or self.device.upload)
             except BaseException:
                 self.release(slot)
                 raise
-            if stream is None and isinstance(frame.pixels, DeviceArray):
-                call("cuEventSynchronize", slot.ready)  # we cannot know where it is next written
+            # With no stream to order it on, we cannot know when the caller next writes the frame.
+            if borrowed or (stream is None and isinstance(frame.pixels, DeviceArray)):
+                with self.counters.timing("device wait"):
+                    call("cuEventSynchronize", slot.ready)
         return slot
 
     def _launch(self, frames: int) -> None:
@@ -144,7 +185,7 @@ class GpuPipeline(Pipeline):
         self._launch(len(slots))
         for index, slot in enumerate(slots):
             (height, width), out = slot.frame.shape, slot.frame.out
-            fault = slot.mask.address + slot.mask_bytes
+            fault = slot.fault.address
             address, strides = slot.mask.address, (width, 1)
             if isinstance(out, DeviceArray):
                 address, strides = out.address, (out.strides[0], out.strides[1])
@@ -152,21 +193,23 @@ class GpuPipeline(Pipeline):
             arguments = self._logits + index * size * size * 4, size, address, height, width
             cuda.launch(self._enlarge, width, height, compute, *arguments, *strides, fault)
             cuda.order(compute, download, slot.computed)
-            copied = slot.host_out.address, slot.mask.address, slot.mask_bytes + 1
-            call("cuMemcpyDtoHAsync", *copied, download)
+            call("cuMemcpyDtoHAsync", slot.host_fault.address, fault, 1, download)
+            if slot.mask_bytes:
+                target = slot.host_mask.address if slot.direct is None else slot.direct.ctypes.data
+                call("cuMemcpyDtoHAsync", target, address, slot.mask_bytes, download)
             call("cuEventRecord", slot.done, download)
 
     def _collect(self, slot: _Slot) -> Any:
         with self.counters.timing("device wait"):
             call("cuEventSynchronize", slot.done)
         with self.counters.timing("mask"):
-            frame, pinned = slot.frame, slot.host_out.array((slot.mask_bytes + 1,))
-            if pinned[-1]:
+            frame = slot.frame
+            if slot.host_fault.array((1,))[0]:
                 return non_finite()
             if frame.out is None:
-                return pinned[:-1].reshape(frame.shape).copy()
-            if not isinstance(frame.out, DeviceArray):
-                np.copyto(frame.out, pinned[:-1].reshape(frame.shape))
+                return slot.host_mask.array(frame.shape).copy()
+            if slot.direct is None and not isinstance(frame.out, DeviceArray):
+                np.copyto(frame.out, slot.host_mask.array(frame.shape))
             return frame.result
 
     def run(self, staged: Sequence[_Slot], *, alone: bool) -> list[Any]:
@@ -192,10 +235,14 @@ class GpuPipeline(Pipeline):
         finish(lambda: call("cuMemcpyHtoDAsync", *copy))
         return lambda: finish(lambda: self._launch(len(images)))
 
+    def empty(self, shape: tuple[int, ...]) -> Pixels:
+        return cuda.pinned_array(self.device.ordinal, shape)
+
     def release(self, staged: _Slot) -> None:
         with self.device.current():
             call("cuEventSynchronize", staged.ready)  # a cancelled frame may still be uploading
         del staged.frame
+        staged.direct = None
         self._free.append(staged)
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import cv2
 import cykooz_resizer as simd
 import numpy as np
+from PIL import Image
 
 from mfnet.engines.base import HostEngine
 from mfnet.media.images import Floats, Pixels, resize_like_authors
@@ -23,13 +24,24 @@ def rgb_from_nv12(planes: Pixels, format: Format) -> Pixels:
     return np.asarray(cv2.transform(yuv, rgb_from_yuv_matrix(format)))
 
 
+def _filtered() -> simd.ResizeOptions:
+    return simd.ResizeOptions(resize_alg=simd.ResizeAlg.convolution(simd.FilterType.bilinear))
+
+
+def _to_height(pixels: Pixels, height: int) -> Pixels:
+    """A new array. Seen as one grey picture, three times as wide, a frame is read in place."""
+    source = Image.fromarray(pixels.reshape(len(pixels), -1))
+    target = Image.new("L", (source.width, height))
+    simd.Resizer().resize_pil(source, target, _filtered())
+    return np.asarray(target).reshape(height, -1, 3)
+
+
 def shrink(pixels: Pixels, size: int) -> Pixels:
     """Pillow's antialiased bilinear filter to within one level, several times as fast."""
-    whole = pixels.base if isinstance(pixels.base, bytes) else pixels.tobytes()
-    source = simd.ImageData(pixels.shape[1], pixels.shape[0], simd.PixelType.U8x3, whole)
+    rows = pixels if len(pixels) == size else _to_height(pixels, size)
+    source = simd.ImageData(rows.shape[1], size, simd.PixelType.U8x3, rows.tobytes())
     target = simd.ImageData(size, size, simd.PixelType.U8x3)
-    filtered = simd.ResizeAlg.convolution(simd.FilterType.bilinear)
-    simd.Resizer().resize(source, target, simd.ResizeOptions(resize_alg=filtered))
+    simd.Resizer().resize(source, target, _filtered())
     return np.frombuffer(target.get_buffer(), np.uint8).reshape(size, size, 3)
 
 
@@ -45,27 +57,28 @@ def mask_from_logits(logits: Floats, shape: tuple[int, int], out: Any = None) ->
 @dataclass(frozen=True)
 class _Staged:
     frame: Frame
-    pixels: Pixels  # our own copy
+    pixels: Pixels  # our own copy, perhaps of another height
 
 
 class HostPipeline(Pipeline):
     """`exact` resizes with Pillow itself, for FP32's budget."""
 
     def __init__(self, engine: HostEngine, size: int, max_batch: int, *, exact: bool) -> None:
-        self._engine, self._size = engine, size
-        self._shrink = resize_like_authors if exact else shrink
+        self._engine, self._size, self._exact = engine, size, exact
         self.description, self.streams = engine.description, engine.streams
         self.max_batch, self.counters = min(max_batch, engine.max_batch), Counters()
 
     def stage(self, frame: Frame, stream: int | None) -> _Staged:
         pixels = np.asarray(frame.pixels)
-        with self.counters.timing("copy"):  # into bytes, which the resizer reads directly
-            return _Staged(frame, np.ndarray(pixels.shape, np.uint8, pixels.tobytes()))
+        with self.counters.timing("copy"):
+            if self._exact or frame.format in LUMA:
+                return _Staged(frame, pixels.copy())
+            return _Staged(frame, _to_height(pixels, self._size))  # hardly slower than a copy
 
     def _network_input(self, staged: _Staged) -> Pixels:
         format = staged.frame.format
         pixels = rgb_from_nv12(staged.pixels, format) if format in LUMA else staged.pixels
-        small = self._shrink(pixels, self._size)
+        small = (resize_like_authors if self._exact else shrink)(pixels, self._size)
         return small[..., ::-1] if format == "bgr" else small
 
     def _mask(self, logits: Floats, frame: Frame) -> Any:

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from mfnet.errors import EngineError
 from mfnet.media.images import Pixels
 from mfnet.runtime.counters import Counters
@@ -39,6 +41,10 @@ class Pipeline(ABC):
     @abstractmethod
     def engine_only(self, images: Pixels, *, alone: bool = True) -> Callable[[], object]:
         """For timing: a function that runs this batch through the engine alone, and waits."""
+
+    def empty(self, shape: tuple[int, ...]) -> Pixels:
+        """An array of the kind that this pipeline reads and writes with least work."""
+        return np.empty(shape, np.uint8)
 
     def release(self, staged: Any) -> None:  # noqa: B027
         """Called once for everything staged, whether or not it was run."""

@@ -153,6 +153,13 @@ class Segmenter:
             for future in ahead:
                 future.cancel()
 
+    def empty(self, shape: tuple[int, ...]) -> Pixels:
+        """A uint8 array to decode frames into, or to pass as `out`. For a GPU it is pinned, so
+        the processor copies nothing. Make a few and reuse them; they outlive the segmenter."""
+        if not shape or min(shape) < 1:
+            raise InputError(f"the shape is {shape}; every side must be 1 or more")
+        return self.pipeline.empty(tuple(shape))
+
     @property
     def stats(self) -> Stats:
         return self.pipeline.counters.snapshot(self.pipeline.max_batch)

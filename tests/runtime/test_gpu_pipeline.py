@@ -68,6 +68,47 @@ def test_gpu_frames_and_masks_stay_on_the_device(double):
     assert_mask_of(out.host, frame(1))
 
 
+def test_pinned_arrays_are_read_before_reuse_and_written_in_place(double, monkeypatch):
+    with start(double) as segmenter:
+        source, outs = segmenter.empty((50, 70, 3)), segmenter.empty((12, 50, 70))
+        copy, copied, futures = np.copyto, [], []
+        monkeypatch.setattr(np, "copyto", lambda a, b: (copied.append(a.dtype), copy(a, b)))
+        for n, out in enumerate(outs):
+            source[...] = frame(n)
+            futures.append(segmenter.submit(source, out=out))
+    assert np.uint8 not in copied
+    for n, future in enumerate(futures):
+        assert np.shares_memory(future.result(), outs[n])
+        assert_mask_of(outs[n], frame(n))
+
+
+def test_strided_views_of_pinned_arrays(double):
+    with start(double) as segmenter:
+        source, out = segmenter.empty((50, 70, 3)), segmenter.empty((70, 50))
+        source[...] = frame(3)[..., ::-1]
+        segmenter.predict(source[..., ::-1], out=out.T)
+    assert_mask_of(out.T, frame(3))
+
+
+def test_pinned_memory_lives_as_long_as_its_last_view(double):
+    with start(double) as segmenter:
+        row = segmenter.empty((4, 5))[2]
+        with pytest.raises(mfnet.InputError, match="1 or more"):
+            segmenter.empty((0, 5))
+    assert double.find(row.ctypes.data)
+    del row
+    assert not double.memory
+    assert not double.live
+
+
+def test_few_buffers_stage_every_frame(double):
+    with start(double) as segmenter:
+        for n, mask in enumerate(segmenter.stream(map(frame, range(40)))):
+            assert_mask_of(mask, frame(n))
+        pinned = [block.size for block, ordinal in double.memory.values() if ordinal is None]
+    assert pinned.count(frame(0).size) == 2
+
+
 def test_dlpack_with_strides(double):
     planar = on_gpu(double, frame(2).transpose(2, 0, 1))
     planar.host = planar.host.transpose(1, 2, 0)

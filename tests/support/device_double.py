@@ -91,6 +91,8 @@ class Driver:
             free = ("cuInit", "cuDevice", "cuCtxPush")
             assert name.startswith(free) or self.contexts, f"{name} with no current context"
             result = method(*args)
+            if isinstance(result, real.CUresult):
+                return result, None
             return (0, *result) if isinstance(result, tuple) else (0, result)
 
         setattr(self, name, function)
@@ -125,18 +127,19 @@ class Driver:
             self.stream(stream).put(task)
 
     def allocate(self, size, ordinal=0):
+        """An `ordinal` of None is pinned host memory."""
         block = np.full(size, 0 if self.idle else 0xAB, np.uint8)
         self.memory[block.ctypes.data] = block, ordinal
         return block.ctypes.data
 
     def copy(self, target, source, size, stream):
-        for address in (target, source):
+        for address in () if self.idle else (target, source):
             if found := self.find(address):
                 assert address + size <= found[0].ctypes.data + found[0].size, "copy overruns"
         self.enqueue(stream, lambda: ctypes.memmove(target, source, size))
 
     def find(self, address):
-        blocks = [] if self.idle else list(self.memory.items())
+        blocks = list(self.memory.items())
         return next((b for start, b in blocks if start <= address < start + b[0].size), None)
 
     _EventDestroy = _GraphDestroy = _GraphExecDestroy = _ModuleUnload = destroy
@@ -174,7 +177,7 @@ class Driver:
         return self.allocate(size, self.contexts[-1] - 1)
 
     def _MemHostAlloc(self, size, flags):
-        return self.allocate(size)
+        return self.allocate(size, ordinal=None)
 
     def _MemFree(self, address):
         del self.memory[address]
@@ -185,7 +188,12 @@ class Driver:
         return 2**34 - sum(block.size for block, _ in self.memory.values()), 2**34
 
     def _PointerGetAttribute(self, attribute, address):
-        return self.find(address)[1]
+        if (found := self.find(address)) is None:
+            return real.CUresult.CUDA_ERROR_INVALID_VALUE
+        if attribute.name.endswith("DEVICE_ORDINAL"):
+            return found[1]
+        kinds = real.CUmemorytype
+        return int(kinds.CU_MEMORYTYPE_HOST if found[1] is None else kinds.CU_MEMORYTYPE_DEVICE)
 
     def _MemsetD8Async(self, address, value, size, stream):
         self.enqueue(stream, lambda: ctypes.memset(address, value, size))

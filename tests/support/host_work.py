@@ -12,16 +12,29 @@ from mfnet.engines import cuda
 from mfnet.runtime.gpu import GpuPipeline
 from tests.support.device_double import DoubleEngine, Driver
 
+COUNT = 24
+
+
+def milliseconds(segmenter, empty, distinct):
+    """Processor time a frame, over all threads, cycling through `distinct` frames."""
+    frames, outs = empty((distinct, 1080, 1920, 3)), empty((COUNT, 1080, 1920))
+    frames[...], outs[...] = np.random.default_rng(0).integers(0, 256, (1920, 3)), 0
+    rounds = []
+    for _ in range(40):
+        start = time.process_time()
+        for future in [segmenter.submit(frames[n % distinct], out=outs[n]) for n in range(COUNT)]:
+            future.result()
+        rounds.append((time.process_time() - start) / COUNT)
+    return 1000 * np.median(rounds)
+
+
 if __name__ == "__main__":
     driver = Driver(delay=0, idle=True)
     cuda.driver = lambda: driver
-    frames = np.random.default_rng(0).integers(0, 256, (24, 1080, 1920, 3), np.uint8)
-    outs = np.ones(frames.shape[:3], np.uint8)
     with mfnet.Segmenter.over(GpuPipeline(DoubleEngine(driver, None, 416), 416, 8)) as segmenter:
-        rounds = []
-        for _ in range(40):
-            start = time.process_time()
-            for future in [segmenter.submit(f, out=o) for f, o in zip(frames, outs, strict=True)]:
-                future.result()
-            rounds.append((time.process_time() - start) / len(frames))
-    print(f"{1000 * np.median(rounds):.2f} ms of processor time a frame, over all threads")
+        for label, empty, distinct in (
+            ("arrays from Segmenter.empty", segmenter.empty, COUNT),
+            ("ordinary arrays, one frame buffer", lambda shape: np.empty(shape, np.uint8), 1),
+            ("ordinary arrays, 24 frame buffers", lambda shape: np.empty(shape, np.uint8), COUNT),
+        ):
+            print(f"{milliseconds(segmenter, empty, distinct):.2f} ms a frame: {label}")
