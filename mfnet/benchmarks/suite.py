@@ -185,6 +185,8 @@ def _time(contenders: list[_Contender], size: int, seconds: float) -> None:
         for c in contenders
         for key, trial in timing.trials_of(c.segmenter, frames, size, _batch_sizes(c)).items()
     }
+    # Like trials are neighbours, so that the machine has least time to change between them.
+    trials = dict(sorted(trials.items(), key=lambda item: str(item[0][1])))
     log.info("timing, in turns")
     samples = timing.in_turns(trials, seconds)
     for c in contenders:

@@ -18,12 +18,33 @@ class FromBytes(nn.Module):
     mean: Tensor
     deviation = torch.tensor(DEVIATION) * 255
 
-    def __init__(self) -> None:
+    def __init__(self, *, whole: bool = False) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.tensor(MEAN).view(1, 3, 1, 1) * 255)
+        mean = torch.tensor(MEAN).view(1, 3, 1, 1) * 255
+        self.register_buffer("mean", mean.round() if whole else mean)
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        """How far below and above zero the result can be."""
+        return float(self.mean.max()), 255 - float(self.mean.min())
 
     def forward(self, images: Tensor) -> Tensor:
         return images.to(self.mean.dtype).permute(0, 3, 1, 2) - self.mean
+
+
+class FramedBytes(FromBytes):
+    """The bytes themselves, in a frame of the mean colour that stands for a conv's padding."""
+
+    def __init__(self, tall: int, wide: int) -> None:
+        super().__init__(whole=True)
+        self.frame = (wide, wide, tall, tall)
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        return 0, 255
+
+    def forward(self, images: Tensor) -> Tensor:
+        return F.pad(super().forward(images), self.frame) + self.mean
 
 
 class Add(nn.Module):

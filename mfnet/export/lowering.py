@@ -1,13 +1,14 @@
-"""Exact rewrites that suit one target's kernels, applied last."""
+"""Rewrites that suit one target's kernels, applied last."""
 
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 from mfnet.export import convs
 from mfnet.export.channels import pad_channels
-from mfnet.export.convs import is_pointwise, weights
+from mfnet.export.convs import is_dense, is_pointwise, weights
 from mfnet.export.graph import Graph, Node, Users
-from mfnet.export.layers import InverseSpread, Mul, Products, Resize
+from mfnet.export.layers import FramedBytes, FromBytes, InverseSpread, Mul, Products, Resize
 from mfnet.export.profiles import Profile
 from mfnet.export.rewrites import RULES, rewrite
 from mfnet.models.transformer import ChannelNorm
@@ -41,6 +42,28 @@ def resize_by_products(node: Node, users: Users) -> bool:
     return True
 
 
+def _keep_pixels_whole(graph: Graph, *, as_bytes: bool) -> None:
+    """Less a fractional mean, pixels fit neither BF16 nor 256 levels, and masks feel every level.
+
+    So the first conv gets whole numbers, and its bias the difference. Only the colour of its
+    padding changes, by under half a level.
+    """
+    source = graph.nodes()[0]
+    stem, *others = graph.users()[source]
+    conv, old = stem.layer, source.layer
+    if others or not (isinstance(conv, nn.Conv2d) and is_dense(conv)):
+        return
+    assert isinstance(old, FromBytes)
+    source.layer = new = FramedBytes(*map(int, conv.padding)) if as_bytes else FromBytes(whole=True)
+    (kernel, bias), change = weights(conv), old.mean - (0 if as_bytes else new.mean)
+    stem.layer = conv = convs.like(conv, kernel, bias - (kernel * change).sum((1, 2, 3)))
+    if as_bytes:
+        conv.padding = (0, 0)
+
+
 def lower(graph: Graph, profile: Profile, precision: str) -> Graph:
     rules = (norm_without_transposes, resize_by_products) if profile.channels_last else ()
-    return pad_channels(rewrite(graph, (*RULES, *rules)), profile.multiple[precision])
+    graph = rewrite(graph, (*RULES, *rules))
+    if profile.bf16 and precision != "fp32":
+        _keep_pixels_whole(graph, as_bytes=precision == "int8")
+    return pad_channels(graph, profile.multiple[precision])

@@ -25,8 +25,9 @@ from mfnet.export.statistics import Moments, hooked, probe, some_patches, watch
 _MOVES = (Concat, Slice, nn.MaxPool2d)  # these only move values, so they need no new step
 # A range covers every value of this share of the calibration images.
 COVERED = 0.9
-# Noise gathers in a few layers, so this share of the time is always spent on sparing them.
-SPARE_TIME = 0.06
+# Noise gathers in a few layers, so sparing them is worth this share of the time. They are early
+# ones, whose cost does not grow with the rest of the model: hence a limit in MACs a pixel too.
+SPARE_TIME, SPARE_MACS = 0.06, 6000
 
 
 def _eligible(node: Node, profile: Profile) -> bool:
@@ -69,6 +70,7 @@ class Quantiser:
     def _calibrate(self, images: Tensor) -> None:
         wanted = {node for family in self._families(self._convs) for node in family}
         extremes: dict[Node, list[Tensor]] = defaultdict(list)
+        means = {node: torch.zeros(node.inputs[0].channels) for node in self._convs}
         patches = {
             node: Moments()
             for node in self._convs
@@ -83,6 +85,8 @@ class Quantiser:
                 extremes[node].append(torch.stack([-flat.amin(1), flat.amax(1)], 1).float())
             if node in patches and isinstance(node.layer, nn.Conv2d):
                 patches[node].add(some_patches(node.layer, inputs[0], 128))
+            elif node in means:
+                means[node] += inputs[0].mean((2, 3)).float().sum(0) / len(images)
 
         watch([self._graph.output], images, "calibrating", see)
         self._reach = {
@@ -91,7 +95,7 @@ class Quantiser:
         }
         limit = _weight_limit(self._profile)
         self._rounded = {
-            node: round_conv(node.layer, patches.pop(node, None), limit)
+            node: round_conv(node.layer, means[node], patches.pop(node, None), limit)
             for node in self._convs
             if isinstance(node.layer, Conv)
         }
@@ -119,15 +123,17 @@ class Quantiser:
         return list({id(family): family for family in family_of.values()}.values())
 
     def _rounding(self, family: list[Node]) -> Quantise:
-        if isinstance(family[0].layer, FromBytes):  # whole steps, so that no pixel changes
-            return Quantise(-124, 131, unsigned=self._profile.unsigned)
-        low, high = torch.stack([self._reach[node] for node in family]).amax(0).tolist()
+        if isinstance(source := family[0].layer, FromBytes):  # from black to white, seen or not
+            low, high = source.reach
+        else:
+            low, high = torch.stack([self._reach[node] for node in family]).amax(0).tolist()
         return Quantise(-low, high, unsigned=self._profile.unsigned)
 
     @cached_property
     def _harm(self) -> list[tuple[float, list[Node]]]:
         """For each family, the mask's variance due to its rounding, and the convs behind it."""
-        families = self._families(self._convs)
+        if not (families := self._families(self._convs)):
+            return []
         steps = {node: float(self._rounding(f).step) for f in families for node in f}
         noise: dict[Node, float] = defaultdict(float)
 
@@ -143,7 +149,7 @@ class Quantiser:
         found = []
         for family in families:
             readers = [node for node in self._convs if node.inputs[0] in family]
-            # Bytes lose nothing. A skip is only rounded because an INT8 conv makes it.
+            # Bytes lose next to nothing. A skip is only rounded because an INT8 conv makes it.
             if not isinstance(family[0].layer, FromBytes):
                 found.append((max(noise[node] for node in family), readers or family))
         return found
@@ -158,8 +164,11 @@ class Quantiser:
             return (sum(map(macs, convs)) * costs.mac + moved * costs.element) / 2
 
         noise, spared = share * sum(harm for harm, _ in self._harm), set()
-        # Where launches take most of the time, that share alone would leave nothing in INT8.
-        time = min(SPARE_TIME * seconds(self._graph, costs) / 2, extra_seconds(self._convs) / 5)
+        time = min(
+            SPARE_TIME * seconds(self._graph, costs) / 2,
+            SPARE_MACS * self._graph.size**2 * costs.mac,
+            extra_seconds(self._convs) / 5,  # for graphs whose launches take most of the time
+        )
         for harm, convs in sorted(self._harm, key=lambda e: -e[0] / extra_seconds(e[1])):
             time -= extra_seconds(convs)
             if noise > 0 or time >= 0:
@@ -167,9 +176,10 @@ class Quantiser:
             noise -= harm
         return spared
 
-    def build(self, spare: float = 0.0) -> Graph:
-        """`spare`: the share of the rounding noise to remove by leaving convs in float."""
-        spared = self._spared(spare) if self._convs else set()
+    def build(self, spare: float | None = None) -> Graph:
+        """`spare`: the least share of the rounding noise to remove by leaving convs in float.
+        With None, every conv that can be is INT8."""
+        spared = set() if spare is None else self._spared(spare)
         int8 = [node for node in self._convs if node not in spared]
         graph = self._graph.copy()
         twins = graph.by_name()

@@ -1,7 +1,9 @@
 """Rounding a kernel to INT8 so that the conv's output, not each weight, changes least."""
 
+import math
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mfnet.export.convs import is_depthwise, weights
 from mfnet.export.layers import Conv
@@ -41,16 +43,21 @@ def _sum_kept(kernel: Tensor) -> Tensor:
     return kernel.floor() + (place < fractions.sum(1, keepdim=True).round())
 
 
-def round_conv(conv: Conv, patches: Moments | None, limit: int) -> QuantisedConv:
-    """`patches` are the moments of what the conv reads; `limit` is the largest level."""
-    kernel, bias = weights(conv)
-    kernel = kernel.flatten(1)
+def round_conv(conv: Conv, means: Tensor, patches: Moments | None, limit: int) -> QuantisedConv:
+    """`means` (by channel) and `patches` describe what the conv reads; `limit` is the largest
+    level. The bias takes back what rounding adds on average."""
+    whole, bias = weights(conv)
+    kernel = whole.flatten(1)
     # Steps are FP16 numbers, so that FP16 graphs keep them, and never its subnormal zero.
     steps = (kernel.abs().amax(1) / limit).clamp(min=1e-6).mul(1.002).half().float()
     scaled = kernel / steps[:, None]
-    if is_depthwise(conv):
-        return QuantisedConv(conv, _sum_kept(scaled).clamp(-limit, limit), steps, bias)
-    if patches is None:
-        return QuantisedConv(conv, scaled.round().clamp(-limit, limit), steps, bias)
-    levels = _compensated(scaled, patches.second, limit)
-    return QuantisedConv(conv, levels, steps, bias + (scaled - levels) @ patches.mean * steps)
+    if patches is not None:
+        levels, read = _compensated(scaled, patches.second, limit), patches.mean
+    elif is_depthwise(conv):
+        levels, read = _sum_kept(scaled).clamp(-limit, limit), means[:, None]
+    else:
+        levels = scaled.round().clamp(-limit, limit)
+        read = means.repeat_interleave(whole[0, 0].numel())
+        if isinstance(conv, nn.ConvTranspose2d):  # each output meets only some of the taps
+            read = read / math.prod(conv.stride)
+    return QuantisedConv(conv, levels, steps, bias + ((scaled - levels) * read).sum(1) * steps)

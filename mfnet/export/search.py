@@ -27,7 +27,7 @@ from mfnet.progress import log
 MARGIN = 0.72
 # Masks sparser than this get a proportionally lower target, or an all-black one would pass.
 _TYPICAL_COVER = 0.12
-_SLIMMING_SHARE = 0.75  # of the target, at first; rounding takes the rest
+_SLIMMING_SHARE = 0.64  # of the target, at first; rounding takes the rest
 _SPARES = (0.0, 0.5, 0.8, 0.95, 0.995)
 _MOST_SLIMMINGS = 4
 CALIBRATION_VIEWS, SLIMMING_VIEWS = 128, 384

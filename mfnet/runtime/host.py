@@ -24,25 +24,25 @@ def rgb_from_nv12(planes: Pixels, format: Format) -> Pixels:
     return np.asarray(cv2.transform(yuv, rgb_from_yuv_matrix(format)))
 
 
-def _filtered() -> simd.ResizeOptions:
-    return simd.ResizeOptions(resize_alg=simd.ResizeAlg.convolution(simd.FilterType.bilinear))
+def widened(pixels: Pixels, format: Format = "rgb") -> Pixels:
+    """A new array with four bytes a pixel, RGB first, which the resizer reads in place."""
+    order = cv2.COLOR_BGR2RGBA if format == "bgr" else cv2.COLOR_RGB2RGBA
+    return np.asarray(cv2.cvtColor(pixels, order))
 
 
-def _to_height(pixels: Pixels, height: int) -> Pixels:
-    """A new array. Seen as one grey picture, three times as wide, a frame is read in place."""
-    source = Image.fromarray(pixels.reshape(len(pixels), -1))
-    target = Image.new("L", (source.width, height))
-    simd.Resizer().resize_pil(source, target, _filtered())
-    return np.asarray(target).reshape(height, -1, 3)
+def shrink(wide: Pixels, size: int) -> Pixels:
+    """Pillow's antialiased bilinear resize of a `widened` picture, several times as fast.
 
-
-def shrink(pixels: Pixels, size: int) -> Pixels:
-    """Pillow's antialiased bilinear filter to within one level, several times as fast."""
-    rows = pixels if len(pixels) == size else _to_height(pixels, size)
-    source = simd.ImageData(rows.shape[1], size, simd.PixelType.U8x3, rows.tobytes())
-    target = simd.ImageData(size, size, simd.PixelType.U8x3)
-    simd.Resizer().resize(source, target, _filtered())
-    return np.frombuffer(target.get_buffer(), np.uint8).reshape(size, size, 3)
+    Like Pillow, it resizes the rows and rounds before it resizes the columns. The other order
+    changes a fifth of the bytes by one level, which is enough to move a mask.
+    """
+    options = simd.ResizeOptions(resize_alg=simd.ResizeAlg.convolution(simd.FilterType.bilinear))
+    # As CMYK, since the fourth byte is no alpha.
+    picture = Image.frombuffer("CMYK", wide.shape[1::-1], wide, "raw", "CMYK", 0, 1)
+    for height in (picture.height, size):
+        source, picture = picture, Image.new("CMYK", (size, height))
+        simd.Resizer().resize_pil(source, picture, options)
+    return np.asarray(cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGBA2RGB))
 
 
 def mask_from_logits(logits: Floats, shape: tuple[int, int], out: Any = None) -> Pixels:
@@ -57,7 +57,7 @@ def mask_from_logits(logits: Floats, shape: tuple[int, int], out: Any = None) ->
 @dataclass(frozen=True)
 class _Staged:
     frame: Frame
-    pixels: Pixels  # our own copy, perhaps of another height
+    pixels: Pixels  # our own copy: NV12, or `widened`
 
 
 class HostPipeline(Pipeline):
@@ -71,15 +71,15 @@ class HostPipeline(Pipeline):
     def stage(self, frame: Frame, stream: int | None) -> _Staged:
         pixels = np.asarray(frame.pixels)
         with self.counters.timing("copy"):
-            if self._exact or frame.format in LUMA:
-                return _Staged(frame, pixels.copy())
-            return _Staged(frame, _to_height(pixels, self._size))  # hardly slower than a copy
+            own = pixels.copy() if frame.format in LUMA else widened(pixels, frame.format)
+        return _Staged(frame, own)
 
     def _network_input(self, staged: _Staged) -> Pixels:
-        format = staged.frame.format
-        pixels = rgb_from_nv12(staged.pixels, format) if format in LUMA else staged.pixels
-        small = (resize_like_authors if self._exact else shrink)(pixels, self._size)
-        return small[..., ::-1] if format == "bgr" else small
+        format, pixels = staged.frame.format, staged.pixels
+        wide = widened(rgb_from_nv12(pixels, format)) if format in LUMA else pixels
+        if self._exact:
+            return resize_like_authors(cv2.cvtColor(wide, cv2.COLOR_RGBA2RGB), self._size)
+        return shrink(wide, self._size)
 
     def _mask(self, logits: Floats, frame: Frame) -> Any:
         if not np.isfinite(logits).all():

@@ -71,7 +71,7 @@ def test_padding_and_equalisation_are_exact_on_res2net(res2net, traced):
     assert widths == {32, 64, 128, 224}
     assert_exact(padded, res2net)
     assert_exact(equalised(padded), res2net)
-    lowered = lower(traced, OPENVINO, "int8")
+    lowered = lower(traced, OPENVINO, "fp32")
     assert {layers.InverseSpread, layers.Products} <= {type(n.layer) for n in lowered.nodes()}
     assert_exact(lowered, res2net)
 
@@ -137,8 +137,41 @@ def test_compensated_rounding_beats_the_nearest():
     conv, patches = nn.Conv2d(3, 8, 3, padding=2, dilation=2), Moments()
     patches.add(some_patches(conv, normalise(scenes(8, 96, first=10)), 500))
     x = normalise(IMAGES)
-    plain, compensated = ((round_conv(conv, p, 127)(x) - conv(x)).std() for p in (None, patches))
+    plain, compensated = (
+        (round_conv(conv, torch.zeros(3), p, 127)(x) - conv(x)).std() for p in (None, patches)
+    )
     assert compensated < 0.6 * plain
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Conv2d(8, 8, 3),
+        lambda: nn.Conv2d(8, 8, 3, groups=8),
+        lambda: nn.ConvTranspose2d(8, 4, 2, stride=2),
+    ],
+)
+def test_rounding_keeps_each_channels_mean(make):
+    torch.manual_seed(0)
+    conv, means = make(), 5 * torch.rand(8)
+    x = means.view(1, 8, 1, 1).expand(1, 8, 6, 6)
+    found = round_conv(conv, means, None, 127)(x).mean((2, 3))
+    torch.testing.assert_close(found, conv(x).mean((2, 3)), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_every_pixel_value_reaches_a_cpu_bundles_first_conv(precision):
+    torch.manual_seed(0)
+    graph = chain(nn.Conv2d(3, 8, 3, padding=1), size=96)
+    images = torch.randint(256, IMAGES.shape, dtype=torch.uint8)
+    lowered = lower(graph, OPENVINO, precision)
+    inside = (lowered(images) - graph(images))[..., 1:-1, 1:-1]
+    assert inside.abs().max() < 1e-3
+    pixels = lowered.nodes()[0].layer(images)
+    if precision == "int8":  # calibrated on pictures with neither black nor white
+        built = Quantiser(lowered, images // 4 + 96, OPENVINO).build()
+        assert torch.equal(built.output.inputs[0].layer(pixels), pixels)
+    assert torch.equal(pixels.bfloat16().float(), pixels)
 
 
 @pytest.fixture(scope="module")
@@ -156,9 +189,8 @@ def test_sparing_layers_trades_int8_for_accuracy(small_graph, profile):
     assert errors[1] < errors[0] < 0.5 * small_graph(IMAGES).std()
 
 
-def test_openvino_computes_the_int8_graph_that_was_simulated(tmp_path, monkeypatch):
+def test_openvino_computes_the_int8_graph_that_was_simulated(tmp_path):
     """A conv of a signed conv and a PReLU, concatenated, as in the decoder."""
-    monkeypatch.setattr("mfnet.export.quantise.SPARE_TIME", 0)
     torch.manual_seed(0)
     stem = chain(nn.Conv2d(3, 32, 4, 4), nn.ReLU(), size=96).output
 
@@ -175,8 +207,7 @@ def test_openvino_computes_the_int8_graph_that_was_simulated(tmp_path, monkeypat
     assert (torch.from_numpy(found) - graph(IMAGES)).norm() < 0.01 * graph(IMAGES).norm()
 
 
-def test_placement_follows_tensorrts_rules(small_graph, monkeypatch):
-    monkeypatch.setattr("mfnet.export.quantise.SPARE_TIME", 0)
+def test_placement_follows_tensorrts_rules(small_graph):
     graph = Quantiser(small_graph, IMAGES, TENSORRT).build()
     users, residuals = graph.users(), 0
     for node in graph.nodes():

@@ -6,7 +6,10 @@ import torch
 import mfnet
 from mfnet.export.judge import Judge
 from mfnet.export.pictures import cases_from_folder
+from mfnet.media.images import resize_like_authors
 from mfnet.metrics.parity import Budget
+from mfnet.metrics.scores import Scorer, summarise
+from mfnet.models.blocks import normalise
 from mfnet.models.checkpoint import BUILT_IN, save_model
 from mfnet.models.config import ABLATIONS
 from tests.support.models import lively_model
@@ -32,12 +35,18 @@ def camo_scores(shared, model):
     return [scores[name] for name in ("s_measure", "e_measure", "weighted_f", "mae")]
 
 
+@torch.no_grad()
 def test_the_trained_checkpoint_scores_as_published(shared, unpacked):
-    s, e, weighted_f, mae = camo_scores(shared, mfnet.load_model(unpacked("camo")))
-    assert [s, e, mae] == pytest.approx([0.7854, 0.7999, 0.1166], abs=0.001)
-    if weighted_f != pytest.approx(0.6442, abs=0.001):
-        assert weighted_f == pytest.approx(0.6442, abs=0.003)
-        pytest.xfail("weighted F is 0.002 low; the paper stretches maps before it rounds them")
+    """The paper stretches a map before it truncates it to 8 bits; our masks are rounded first."""
+    model, found = mfnet.load_model(unpacked("camo")), []
+    for case in cases_from_folder(shared / "data/CAMO/test"):
+        rgb, truth = case.read()
+        logits = model(normalise(torch.tensor(resize_like_authors(rgb, 416)[None])))[0]
+        p = torch.nn.functional.interpolate(logits, truth.shape, mode="bilinear")[0, 0].sigmoid()
+        stretched = (p - p.min()) / (p.max() - p.min() + 1e-8)
+        found.append(Scorer(truth)((stretched * 255).byte().numpy()))
+    scores = [summarise(found)[name] for name in ("s_measure", "e_measure", "weighted_f", "mae")]
+    assert scores == pytest.approx([0.7854, 0.7999, 0.6442, 0.1166], abs=0.001)
 
 
 def test_the_built_in_model_scores_as_its_card_says(shared):
