@@ -21,10 +21,10 @@ def read(path: Path) -> dict[str, Any]:
         report: dict[str, Any] = json.loads(path.read_bytes())
         if report["format"] != REPORT_FORMAT or not _bundles(report):
             raise ValueError("another format")
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} is not from `mfnet benchmark --json` ({first_line(error)})"
-        ) from error
+        regressions(report, report, 0)  # so that a gap shows now, not after the benchmark
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        raise InputError(f"{path} is not from `mfnet benchmark --json` ({cause})") from error
     return report
 
 

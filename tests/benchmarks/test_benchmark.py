@@ -3,7 +3,8 @@ import json
 
 import pytest
 
-from mfnet.benchmarks.baselines import regressions
+from mfnet import InputError
+from mfnet.benchmarks.baselines import read, regressions
 from mfnet.models.checkpoint import save_model
 from tests.support.commands import mfnet, refusal
 from tests.support.models import lively_model, write_dataset
@@ -63,6 +64,13 @@ def test_baselines(report):
         (elsewhere, "do not compare"),
     ):
         assert cause in regressions(earlier, report, 0.15)[0]
+
+
+def test_an_edited_baseline_is_refused_before_any_work(report, tmp_path):
+    del report["contenders"][0]["throughput"]
+    (tmp_path / "old.json").write_text(json.dumps(report))
+    with pytest.raises(InputError, match="lacks 'throughput'"):
+        read(tmp_path / "old.json")
 
 
 def test_a_regression_fails_the_command(folder, report):
