@@ -5,9 +5,14 @@ import pytest
 import torch
 
 import mfnet
+from mfnet.cli.process import keep_freed_memory
 from mfnet.engines import cuda
 from tests.support import toy
 from tests.support.commands import ROOT
+
+
+def pytest_configure():
+    keep_freed_memory()
 
 
 def pytest_runtest_setup(item):
