@@ -33,7 +33,7 @@ def _write_clip(
 ) -> None:
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", 30, {"preset": "ultrafast", "crf": "20"})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         for index in range(count):
             frame = av.VideoFrame.from_ndarray(process(frames[index % len(frames)]), format="rgb24")
             container.mux(stream.encode(frame))

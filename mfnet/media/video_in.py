@@ -79,6 +79,11 @@ class RawSource(Source):
             self.problem = f"the input ended inside frame {index + 1}; is --frame-size right?"
 
 
+def _fraction(value: av.AVRational) -> Fraction | None:
+    """None for a value that FFmpeg left unset."""
+    return Fraction(value.num, value.den) if value else None
+
+
 class ContainerSource(Source):
     def __init__(self, name: str, rate: Fraction, format: str | None, *, is_file: bool) -> None:
         try:
@@ -86,7 +91,6 @@ class ContainerSource(Source):
                 f"file:{name}" if is_file else name,
                 format=format,
                 timeout=None if is_file else _TIMEOUT_SECONDS,
-                metadata_errors="replace",
             )
         except (av.FFmpegError, ValueError) as error:
             reason = getattr(error, "strerror", None) or first_line(error)
@@ -94,11 +98,12 @@ class ContainerSource(Source):
         video = self._container.streams.best("video")
         if not isinstance(video, av.VideoStream):
             raise InputError(f"{without_password(name)} holds no video")
-        check_size(video.width or 1, video.height or 1)
-        video.thread_type = "AUTO"
+        context = video.codec_context
+        check_size(context.width or 1, context.height or 1)
+        context.thread_type = "AUTO"
         self._video, self._reformatter = video, VideoReformatter()
-        self.rate = video.guessed_rate or video.average_rate or rate
-        self.time_base = video.time_base or 1 / self.rate
+        self.rate = _fraction(video.guessed_rate or video.average_rate) or rate
+        self.time_base = _fraction(video.time_base) or 1 / self.rate
         self.audio = tuple(self._container.streams.audio)
         self.live = not is_file and self._container.duration is None
         self._last: Picture | None = None
@@ -107,7 +112,7 @@ class ContainerSource(Source):
     def _picture(self, frame: av.VideoFrame) -> Picture:
         rgb = self._reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
         turns = round(frame.rotation / 90) % 4
-        if aspect := self._video.sample_aspect_ratio:
+        if aspect := _fraction(self._video.sample_aspect_ratio):
             self.aspect = 1 / aspect if turns % 2 else aspect
         pts, last = frame.pts, self._last
         if pts is None or (last and pts <= last.pts):  # a bare stream, or one that was spliced

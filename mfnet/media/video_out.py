@@ -68,16 +68,16 @@ class ContainerSink:
     def _begin(self, height: int, width: int) -> None:
         source = self._source
         video: Any = self._container.add_stream(self._codec, source.rate, self._options)
-        # 4:2:0 H.264 has no odd sizes.
-        video.pix_fmt = self._format or ("yuv444p" if height % 2 or width % 2 else "yuv420p")
-        video.width, video.height = width, height
         context = video.codec_context
+        # 4:2:0 H.264 has no odd sizes.
+        context.pix_fmt = self._format or ("yuv444p" if height % 2 or width % 2 else "yuv420p")
+        context.width, context.height = width, height
         video.time_base = context.time_base = source.time_base
         context.thread_type = "AUTO"
         context.sample_aspect_ratio = source.aspect or Fraction(1)
         # Masks keep all 256 levels.
         self._range = ColorRange.JPEG if self._kind == "mask" else ColorRange.MPEG
-        if video.pix_fmt != "bgra":
+        if context.pix_fmt != "bgra":
             context.colorspace, context.color_range = _BT709, self._range
         self._video = video
         for track in source.audio:
@@ -85,7 +85,7 @@ class ContainerSink:
                 self._tracks[track.index] = self._container.add_stream_from_template(track)
             else:
                 codec = "libopus" if self._codec == "libvpx-vp9" else "aac"
-                layout = "mono" if track.channels == 1 else "stereo"
+                layout = "mono" if track.codec_context.channels == 1 else "stereo"
                 self._tracks[track.index] = self._container.add_stream(codec, 48000, layout=layout)
                 self._converted.add(track.index)
         for packet in self._early:
@@ -103,12 +103,12 @@ class ContainerSink:
         layout = {"overlay": "rgb24", "mask": "gray", "cutout": "rgba"}[self._kind]
         frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), layout)
         frame.color_range = ColorRange.JPEG
-        video = self._video
+        context = self._video.codec_context
         frame = self._reformatter.reformat(
             frame,
-            video.width,
-            video.height,
-            video.pix_fmt,
+            context.width,
+            context.height,
+            context.pix_fmt,
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=self._range,
             threads=1,
@@ -120,7 +120,7 @@ class ContainerSink:
     def audio(self, packet: av.Packet[Any]) -> None:
         if self._video is None:
             self._early.append(packet)
-        elif (index := packet.stream.index) in self._converted:
+        elif (index := packet.stream_index) in self._converted:
             for frame in packet.decode():
                 self._container.mux(self._tracks[index].encode(frame))
         else:

@@ -61,6 +61,14 @@ def test_a_rotated_pyav_frame_has_a_mask_over_its_stored_pixels(toy_bundle, tmp_
         assert_masks(segmenter.stream(clip.decode(video=0)), map(picture, range(2)))
 
 
+def test_a_tag_that_is_not_utf_8_does_not_matter(video, tmp_path):
+    source = write_clip(tmp_path / "in.mp4", range(3))
+    assert b"VideoHandler" in source.read_bytes()
+    source.write_bytes(source.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    video(source, tmp_path / "out.mp4")
+    assert len(read_clip(tmp_path / "out.mp4")[0]) == 3
+
+
 def test_audio_is_copied(video, tmp_path):
     video(source := write_clip(tmp_path / "in.mp4", range(30), audio="aac"), tmp_path / "out.mp4")
     assert np.array_equal(read_sound(tmp_path / "out.mp4"), read_sound(source))

@@ -27,9 +27,10 @@ def write_clip(
 ):
     with av.open(path, "w", options=options) as container:
         video = container.add_stream("libx264", 30, {"crf": "8"})
-        video.height, video.width, video.pix_fmt = *shape, pixels
-        video.time_base = video.codec_context.time_base = base
-        video.codec_context.color_range = level = 2 if full_range else 1
+        context = video.codec_context
+        context.height, context.width, context.pix_fmt = *shape, pixels
+        video.time_base = context.time_base = base
+        context.color_range = level = 2 if full_range else 1
         if rotation:
             video.set_display_rotation(rotation)
         if audio:
