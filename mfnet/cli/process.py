@@ -11,7 +11,7 @@ import typer
 from mfnet.errors import MfnetError
 from mfnet.progress import log
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def keep_freed_memory() -> None:
@@ -19,6 +19,7 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_ARENA_MAX, 1)  # other threads' arenas would still give theirs back
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 

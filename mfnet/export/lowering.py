@@ -8,7 +8,7 @@ from mfnet.export import convs
 from mfnet.export.channels import pad_channels
 from mfnet.export.convs import is_dense, is_pointwise, weights
 from mfnet.export.graph import Graph, Node, Users
-from mfnet.export.layers import FramedBytes, FromBytes, InverseSpread, Mul, Products, Resize
+from mfnet.export.layers import Conv, FramedBytes, FromBytes, InverseSpread, Mul, Products, Resize
 from mfnet.export.profiles import Profile
 from mfnet.export.rewrites import RULES, rewrite
 from mfnet.models.transformer import ChannelNorm
@@ -59,6 +59,16 @@ def _keep_pixels_whole(graph: Graph, *, as_bytes: bool) -> None:
     stem.layer = conv = convs.like(conv, kernel, bias - (kernel * change).sum((1, 2, 3)))
     if as_bytes:
         conv.padding = (0, 0)
+
+
+def with_run_time_weights(graph: Graph, profile: Profile, precision: str) -> Graph:
+    """Kernels rounded now as a BF16 engine would round them, so that the effect can be seen."""
+    graph = graph.copy()
+    for node in graph.nodes() if profile.bf16 and precision != "fp32" else ():
+        if isinstance(node.layer, Conv):
+            kernel, bias = weights(node.layer)
+            node.layer = convs.like(node.layer, kernel.bfloat16(), bias)
+    return graph
 
 
 def lower(graph: Graph, profile: Profile, precision: str) -> Graph:

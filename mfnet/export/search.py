@@ -12,7 +12,7 @@ from mfnet.errors import InputError, ParityError
 from mfnet.export.convs import is_dense
 from mfnet.export.graph import Graph
 from mfnet.export.judge import Judge
-from mfnet.export.lowering import lower
+from mfnet.export.lowering import lower, with_run_time_weights
 from mfnet.export.pictures import Pictures
 from mfnet.export.profiles import PROFILES
 from mfnet.export.qdq import QuantisedConv
@@ -27,7 +27,9 @@ from mfnet.progress import log
 MARGIN = 0.72
 # Masks sparser than this get a proportionally lower target, or an all-black one would pass.
 _TYPICAL_COVER = 0.12
-_SLIMMING_SHARE = 0.64  # of the target, at first; rounding takes the rest
+# Of the target, at first. It is under half because slimming's errors move whole regions, which
+# costs the scores more than the same drift from rounding.
+_SLIMMING_SHARE = 0.42
 _SPARES = (0.0, 0.5, 0.8, 0.95, 0.995)
 _MOST_SLIMMINGS = 4
 CALIBRATION_VIEWS, SLIMMING_VIEWS = 128, 384
@@ -126,6 +128,10 @@ class Search:
                 quantiser = Quantiser(graph, views, self._profile) if self._int8 else None
             label = f"{manifest.precision} at {manifest.gmacs:.1f} GMACs"
             built = self._quantised(graph, quantiser, attempt.spare) if quantiser else graph
+            if slimmer and facts:  # rounding has a bias of its own
+                built = slimmer.centred(
+                    with_run_time_weights(built, self._profile, manifest.precision)
+                )
             if manifest.quantisation:
                 label += f" with {manifest.quantisation['float_convs']} convs in float"
             log.info("building %s for %s", label, manifest.target)

@@ -1,10 +1,12 @@
 import pytest
 import torch
 
+from mfnet.export import convs
 from mfnet.export.judge import Judge
 from mfnet.export.pictures import generated_cases
 from mfnet.export.profiles import OPENVINO
 from mfnet.export.rewrites import rewrite
+from mfnet.export.slim.centring import Centring, conv_means, restore_means
 from mfnet.export.slim.shortcuts import Shortcuts
 from mfnet.export.slim.slimmer import Slimmer
 from mfnet.export.slim.subspaces import LowRank, Removal, Spread
@@ -40,6 +42,31 @@ def test_removed_channels_are_rebuilt_and_their_harm_is_predicted():
     harm = (rows[:, removal.kept(32)] @ matrix.T + offset - rows).square().sum(1).mean()
     assert harm < 0.002 * rows.var(0).sum()
     assert removal.harm[32] == pytest.approx(float(harm), rel=0.25)
+
+
+def with_raised_bias(graph, conv, gain=1.0):
+    raised = graph.copy()
+    node = raised.by_name()[conv.name]
+    kernel, bias = convs.weights(node.layer)
+    node.layer = convs.like(node.layer, gain * kernel, bias + 0.3)
+    return raised
+
+
+def test_a_bias_is_taken_out_where_it_arises_and_at_the_logits():
+    graph = rewrite(trace(lively_model(), 64))
+    first, *_, head = (node for node in graph.nodes() if convs.is_dense(node.layer))
+    fitting, others = VIEWS[:8], VIEWS[8:16]
+
+    def error(candidate):
+        return (candidate(others) - graph(others)).abs().mean()
+
+    biased = with_raised_bias(graph, first)
+    assert error(biased) > 0.01
+    restore_means(biased, fitting, conv_means(graph, fitting))
+    assert error(biased) < 1e-3
+
+    biased = with_raised_bias(graph, head, gain=0.9)
+    assert error(Centring(graph, fitting)(biased)) < 0.01 < error(biased)
 
 
 def gated_model(strength):

@@ -14,11 +14,13 @@ from mfnet.export.graph import Graph, Node, apply, macs
 from mfnet.export.layers import ACTIVATIONS, Concat
 from mfnet.export.profiles import Costs
 from mfnet.export.slim.branches import Branches
+from mfnet.export.slim.centring import conv_means, restore_means
 from mfnet.export.slim.subspaces import STEP, LowRank, Removal, Spread
 from mfnet.export.statistics import Moments, hooked, probe, some_pixels, watch
 from mfnet.progress import progress
 
 _PIXELS = 192  # sampled from each tensor of each image
+_BATCH_PIXELS = 3_000_000  # of the one batch that restores means
 _TYPICAL_HARM = 5e-5  # about what one layer may do; predictions are checked near it
 
 
@@ -71,6 +73,8 @@ class Narrowing:
             for group in progress(groups, "ranking channels")
         }
         self._correct(images[-32:])
+        self._batch = images[-max(2, _BATCH_PIXELS // graph.size**2) :]
+        self._means = conv_means(graph, self._batch)
 
     def _moments(self, nodes: set[Node], images: Tensor) -> tuple[dict[Node, Moments], ...]:
         values: dict[Node, Moments] = defaultdict(Moments)
@@ -184,7 +188,7 @@ class Narrowing:
         """`price` is the harm that one second an image is worth."""
         widths, graph = self._choose_widths(price), self._graph.copy()
         twins = graph.by_name()
-        reader_of = dict(twins)
+        reader_of, means = dict(twins), dict(self._means)
         for node, low in self._ranks.items():
             if rank := self._best_rank(node, widths, price)[1]:
                 (up, down, mean), (kernel, bias) = low.factors(rank), weights(node.layer)
@@ -202,8 +206,9 @@ class Narrowing:
                     [twins[node.name] for node in group.tensors],
                     [(reader_of[conv.name], twins[t.name]) for conv, t in group.readers],
                 )
-                channels.resize(
-                    twin_group, removal.kept(width), [fits[t] for _, t in group.readers]
-                )
+                kept = removal.kept(width)
+                channels.resize(twin_group, kept, [fits[t] for _, t in group.readers])
+                means |= {n.name: means[n.name][kept] for n in group.tensors if n.name in means}
         self._branches.drop(graph.measure(), price, self._costs)
+        restore_means(graph, self._batch, means)
         return graph

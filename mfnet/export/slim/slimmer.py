@@ -12,6 +12,7 @@ from mfnet.export.graph import Graph
 from mfnet.export.judge import Judge
 from mfnet.export.layers import Offset
 from mfnet.export.profiles import Costs
+from mfnet.export.slim.centring import Centring
 from mfnet.export.slim.narrowing import Narrowing
 from mfnet.export.slim.shortcuts import Shortcut, Shortcuts
 from mfnet.media.images import resize_like_authors
@@ -32,6 +33,7 @@ class Slimmer:
         cases = judge.cases[:_MOST_CASES]
         self._inputs = [resize_like_authors(case.read()[0], graph.size).copy() for case in cases]
         self._shortcuts = Shortcuts(graph, images, costs)
+        self.centred = Centring(graph, images[-48:])
         self._chosen: tuple[Shortcut, ...] = ()
         self._base, self._base_drift = graph, math.inf
         self._narrowing: Narrowing | None = None
@@ -80,7 +82,7 @@ class Slimmer:
         price = self._price(self._narrowing, 0.45 * room / _DRIFT_PER_ROOT_HARM**2)
         safe, unsafe = 0.0, math.inf
         for _ in range(_MOST_TRIALS):
-            graph = self._narrowing.at(price)
+            graph = self.centred(self._narrowing.at(price))
             found = self._drift(graph)
             log.info("narrowed: %.1f GMACs, drift %.4f (aim %.4f)", graph.gmacs, found, aim)
             if found > aim:
