@@ -43,6 +43,12 @@ def restore_means(graph: Graph, images: Tensor, means: dict[str, Tensor]) -> Non
     graph(images, step)
 
 
+def _logits(graph: Graph, images: Tensor) -> Tensor:
+    return torch.cat(
+        [graph(image)[..., ::4, ::4].double() for image in batches(images, "centring", 1)]
+    )
+
+
 def _cover_and_softness(logits: Tensor) -> Tensor:
     p = logits.sigmoid()
     return torch.stack([p.mean(), (p * (1 - p)).mean()]).clamp(min=1e-30).log()
@@ -50,24 +56,21 @@ def _cover_and_softness(logits: Tensor) -> Tensor:
 
 class Centring:
     """Scales and shifts a graph's logits until its masks are, on average, as full and as sharp
-    as the original's."""
+    as the original's. Nothing else may be fitted on `images`, or they would hide the bias."""
 
     def __init__(self, original: Graph, images: Tensor) -> None:
-        self._images = images
-        self._wanted = _cover_and_softness(self._logits(original))
+        self._images, self._original = images, _logits(original, images)
 
-    def _logits(self, graph: Graph) -> Tensor:
-        found = [graph(image)[..., ::4, ::4] for image in batches(self._images, "centring", 1)]
-        return torch.cat(found).double()
-
-    def __call__(self, graph: Graph) -> Graph:
+    def __call__(self, graph: Graph, count: int | None = None) -> Graph:
+        """`count` uses only so many of the images, for a quick estimate."""
         graph = graph.copy()
         head = graph.output
         while isinstance(head.layer, Resize | Products):
             head = head.inputs[0]
-        logits = self._logits(graph)
+        logits = _logits(graph, self._images[:count])
+        wanted = _cover_and_softness(self._original[:count])
         gain, shift = least_squares(
-            lambda x: (_cover_and_softness(x[0] * logits + x[1]) - self._wanted).numpy(),
+            lambda x: (_cover_and_softness(x[0] * logits + x[1]) - wanted).numpy(),
             (1, 0),
             bounds=((0.8, -0.5), (1.25, 0.5)),
         ).x

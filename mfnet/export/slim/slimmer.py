@@ -20,7 +20,7 @@ from mfnet.metrics.parity import drift
 from mfnet.progress import log, progress
 from mfnet.runtime.host import mask_from_logits
 
-_MOST_CASES, _MOST_TRIALS = 64, 6
+_MOST_CASES, _MOST_TRIALS, _QUICK_CENTRING = 64, 6, 48
 # Shortcuts may cause this share of the aim's drift. It is small because a gate's regression
 # travels worse to other kinds of picture than narrowing does.
 _SHORTCUT_SHARE = 0.35
@@ -29,11 +29,12 @@ _DRIFT_PER_ROOT_HARM = 0.17  # a first guess, corrected by every measurement
 
 class Slimmer:
     def __init__(self, graph: Graph, images: Tensor, judge: Judge, costs: Costs) -> None:
+        images, unfitted = images.tensor_split([2 * len(images) // 3])
         self._images, self._judge, self._costs = images, judge, costs
         cases = judge.cases[:_MOST_CASES]
         self._inputs = [resize_like_authors(case.read()[0], graph.size).copy() for case in cases]
         self._shortcuts = Shortcuts(graph, images, costs)
-        self.centred = Centring(graph, images[-48:])
+        self.centred = Centring(graph, unfitted)
         self._chosen: tuple[Shortcut, ...] = ()
         self._base, self._base_drift = graph, math.inf
         self._narrowing: Narrowing | None = None
@@ -82,7 +83,7 @@ class Slimmer:
         price = self._price(self._narrowing, 0.45 * room / _DRIFT_PER_ROOT_HARM**2)
         safe, unsafe = 0.0, math.inf
         for _ in range(_MOST_TRIALS):
-            graph = self.centred(self._narrowing.at(price))
+            graph = self.centred(self._narrowing.at(price), _QUICK_CENTRING)
             found = self._drift(graph)
             log.info("narrowed: %.1f GMACs, drift %.4f (aim %.4f)", graph.gmacs, found, aim)
             if found > aim:
