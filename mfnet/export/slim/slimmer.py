@@ -82,7 +82,7 @@ class Slimmer:
         # Leave room for dropped branches, whose harm is not predicted.
         price = self._price(self._narrowing, 0.45 * room / _DRIFT_PER_ROOT_HARM**2)
         safe, unsafe = 0.0, math.inf
-        for _ in range(_MOST_TRIALS):
+        for trial in range(_MOST_TRIALS):
             graph = self.centred(self._narrowing.at(price), _QUICK_CENTRING)
             found = self._drift(graph)
             log.info("narrowed: %.1f GMACs, drift %.4f (aim %.4f)", graph.gmacs, found, aim)
@@ -94,6 +94,8 @@ class Slimmer:
                 break
             # Harm grows about as the price does.
             price *= np.clip(0.9 * room / max(found**2 - self._base_drift**2, 1e-12), 0.1, 4)
+            if not safe:  # a dropped branch can hold the drift just above the aim for a long way
+                price = min(price, unsafe / 3**trial)
             price = price if safe < price < unsafe else math.sqrt(safe * unsafe)
         before, after = self._base.by_name(), best[0].by_name()
         facts = {
