@@ -15,8 +15,8 @@ from mfnet.errors import InputError
 from mfnet.progress import log, progress
 
 if TYPE_CHECKING:
-    from mfnet.runtime.cluster import Work
-    from mfnet.runtime.jobs import Job, Outcome
+    from mfnet.jobs.cluster import Work
+    from mfnet.jobs.files import Job, Outcome
 
 Device = Annotated[int | None, Option(help="Which GPU.")]
 Threads = Annotated[int | None, Option(help="CPU threads for the engine. Default: all.")]
@@ -37,7 +37,7 @@ class _Where:
 
     def outcomes(self, jobs: list["Job"], work: "Work", share: int) -> Iterator["Outcome"]:
         if jobs and (self.ray or self.address):
-            from mfnet.runtime.cluster import run_on_ray
+            from mfnet.jobs.cluster import run_on_ray
 
             yield from run_on_ray(
                 self.bundle, jobs, work, address=self.address, actors=self.actors, share=share
@@ -51,7 +51,7 @@ class _Where:
 
 def _run_jobs(where: _Where, jobs: list["Job"], work: "Work", settings: object, share: int) -> None:
     from mfnet.bundle import Bundle
-    from mfnet.runtime.jobs import Journal
+    from mfnet.jobs.files import Journal
 
     folder, failed = jobs[0].output.parent, 0
     journal = Journal(folder, repr([Bundle.open(where.bundle).manifest.files, settings]))
@@ -80,7 +80,7 @@ def predict(
     actors: Actors = None,
 ) -> None:
     """Write an 8-bit PNG mask for each image. Repeat the command to resume."""
-    from mfnet.runtime.jobs import expand_images, plan_jobs, predict_files
+    from mfnet.jobs.files import expand_images, plan_jobs, predict_files
 
     jobs = plan_jobs(expand_images(inputs), output, ".png")
     _run_jobs(
@@ -116,10 +116,10 @@ def video(
     actors: Actors = None,
 ) -> None:
     """Render each frame's mask, keeping timestamps and audio. Ctrl-C leaves a playable file."""
+    from mfnet.jobs.files import plan_jobs
+    from mfnet.jobs.video import VideoOptions, check_video_job, process_video, video_files
     from mfnet.media.video_in import open_source
-    from mfnet.runtime.jobs import plan_jobs
     from mfnet.runtime.segmenter import Segmenter
-    from mfnet.runtime.video import VideoOptions, check_video_job, process_video, video_files
 
     options = VideoOptions(
         render or ("mask" if output == "-" else "overlay"), preset, crf, _rate(fps)

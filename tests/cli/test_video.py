@@ -12,9 +12,9 @@ import pytest
 from PIL import Image
 
 from mfnet import Segmenter
+from mfnet.jobs.video import VideoOptions, process_video
 from mfnet.media.video_in import FolderSource, Picture, Source
 from mfnet.runtime.host import HostPipeline
-from mfnet.runtime.video import VideoOptions, process_video
 from tests.support import toy
 from tests.support.clips import picture, read_clip, read_sound, write_clip
 from tests.support.commands import command, mfnet, refusal

@@ -10,7 +10,7 @@ import numpy as np
 
 from mfnet.bundle import Bundle
 from mfnet.errors import BackendUnavailableError, EngineError, first_line
-from mfnet.runtime.jobs import Job, Outcome
+from mfnet.jobs.files import Job, Outcome
 from mfnet.runtime.segmenter import Segmenter
 
 Work = Callable[[Segmenter, Iterable[Job]], Iterable[Outcome]]

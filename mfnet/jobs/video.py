@@ -14,11 +14,11 @@ import av
 
 from mfnet.errors import InputError, MfnetError, first_line
 from mfnet.files import atomic_file
+from mfnet.jobs.files import Job, Outcome
 from mfnet.media.render import Render, render
 from mfnet.media.video_in import Picture, Source, open_source
 from mfnet.media.video_out import ContainerSink, RawSink, check_output
 from mfnet.progress import progress
-from mfnet.runtime.jobs import Job, Outcome
 from mfnet.runtime.segmenter import Segmenter
 
 _DECODED_AHEAD = 2

@@ -1,0 +1,1 @@
+"""Folders and videos through a Segmenter: outputs, resuming, Ray."""
