@@ -21,8 +21,9 @@ import psutil
 
 from mfnet.errors import BundleError, first_line
 from mfnet.files import sha256
+from mfnet.media.images import Size
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, ONNX, PLAN, PROGRAM = "manifest.json", "model.onnx", "model.plan", "model.pt2"
 BLOB, REFERENCE = "model.blob", "reference.npz"
 INPUT, OUTPUT = "images", "logits"
@@ -37,7 +38,7 @@ class Manifest:
     model: str
     backbone: str
     checkpoint: dict[str, str | None]  # path (None for the built-in model) and sha256
-    size: int
+    size: Size
     max_batch: int
     precision: Precision
     target: str
@@ -49,6 +50,12 @@ class Manifest:
     parity: dict[str, Any] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     format: int = FORMAT
+
+
+def _manifest_from(stored: dict[str, Any]) -> Manifest:
+    """In today's form, whichever format it was stored in."""
+    height, width = (stored["size"],) * 2 if stored["format"] == 1 else stored["size"]
+    return Manifest(**stored | {"size": (height, width)})
 
 
 @dataclass
@@ -65,7 +72,7 @@ class Bundle:
             stored = json.loads((folder / MANIFEST).read_bytes())
             if stored["format"] > FORMAT:
                 raise BundleError(f"{folder} is from a newer mfnet-deploy; upgrade this one")
-            manifest = Manifest(**stored)
+            manifest = _manifest_from(stored)
             if not (1 <= manifest.max_batch <= MAX_BATCH and ONNX in manifest.files):
                 raise ValueError("its batch size or list of files is wrong")
             if not (manifest.parity.keys() >= _VERDICT_KEYS and "library" in manifest.engine):
@@ -97,6 +104,7 @@ class Bundle:
         """Checksum every file in the folder, and write the manifest."""
         paths = sorted(path for path in self.folder.iterdir() if path.name != MANIFEST)
         self.manifest.files = {path.name: sha256(path) for path in paths}
+        self.manifest.format = FORMAT
         text = json.dumps(dataclasses.asdict(self.manifest), indent=2)
         (self.folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
 

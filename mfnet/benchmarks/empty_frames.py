@@ -18,7 +18,7 @@ def false_alarms(checkpoint: Path | None, data: Path) -> dict[str, int]:
     """One object-free crop of each image that has room. An alarm is a region with probability
     over 0.5 that covers LEAST_AREA of the crop."""
     model, rng, alarms = load_model(checkpoint), np.random.default_rng(0), []
-    size = model.config.size
+    size = model.config.input_size
     for sample in find_samples(data):
         rgb, truth = sample.read()
         if truth is None:

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import psutil
@@ -12,7 +13,7 @@ from mfnet.errors import EngineError
 
 
 def footprint(
-    kind: str, path: str | None, size: int, device: int | None, threads: int | None
+    kind: str, path: str | None, size: Sequence[int], device: int | None, threads: int | None
 ) -> dict[str, Any]:
     """Of a 'bundle', or of a checkpoint run 'eager' on the CPU or as 'eager-gpu'."""
     command = [sys.executable, "-m", __name__, json.dumps([kind, path, size, device, threads])]
@@ -30,7 +31,7 @@ def _peak_host_bytes() -> int:
 
 
 def _measure(
-    kind: str, path: str | None, size: int, device: int | None, threads: int | None
+    kind: str, path: str | None, size: Sequence[int], device: int | None, threads: int | None
 ) -> dict[str, Any]:
     start = time.perf_counter()
     import numpy as np
@@ -50,7 +51,7 @@ def _measure(
 
         on_gpu = kind == "eager-gpu"
         model = mfnet.load_model(path).to(f"cuda:{device or 0}" if on_gpu else "cpu")
-        eager_mask(model, frame, size)
+        eager_mask(model, frame, (size[0], size[1]))
         seconds = time.perf_counter() - start
     return {
         "startup_seconds": seconds,

@@ -25,7 +25,7 @@ from mfnet.engines.base import Engine, HostEngine, Placement
 from mfnet.engines.pytorch import TorchEngine
 from mfnet.errors import BackendUnavailableError, InputError
 from mfnet.export.onnx_file import program_from_module, write_onnx
-from mfnet.media.images import Floats, Pixels
+from mfnet.media.images import Floats, Pixels, Size
 from mfnet.models.blocks import Network
 from mfnet.models.config import DEVIATION, MEAN
 from mfnet.models.eager import fast_autocast
@@ -67,7 +67,7 @@ class Peers:
     def __init__(
         self,
         model: Network,
-        size: int,
+        size: Size,
         batch: int,
         placement: Placement,
         scratch: Path,
@@ -172,7 +172,7 @@ class Peers:
         """With or without the setting that our INT8 bundles use, whichever is faster for it."""
         compiler, image = (
             openvino.compiler_for(model.clone),
-            np.zeros((1, self._size, self._size, 3), np.uint8),
+            np.zeros((1, *self._size, 3), np.uint8),
         )
         engines = [
             openvino.OpenVinoEngine(compiler, o, self._placement.threads)

@@ -24,7 +24,7 @@ from mfnet.errors import BackendUnavailableError, CheckpointError, EngineError, 
 from mfnet.export.judge import Judge
 from mfnet.export.pictures import Case, Pictures, cases_from_folder, generated_cases
 from mfnet.files import sha256
-from mfnet.media.images import Pixels
+from mfnet.media.images import Pixels, Size
 from mfnet.media.scenes import camouflage_clip
 from mfnet.metrics.parity import Budget, Verdict
 from mfnet.models.blocks import Network
@@ -133,7 +133,7 @@ def _peers(
             "no --calibration: INT8 peers calibrate on generated scenes, so judge their speed only"
         )
         return torch.stack(
-            [torch.from_numpy(next(camouflage_clip(n, 1, (size, size)))[0]) for n in range(16)]
+            [torch.from_numpy(next(camouflage_clip(n, 1, size))[0]) for n in range(16)]
         )
 
     scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -178,7 +178,7 @@ def _batch_sizes(contender: _Contender) -> list[int]:
     )
 
 
-def _time(contenders: list[_Contender], size: int, seconds: float) -> None:
+def _time(contenders: list[_Contender], size: Size, seconds: float) -> None:
     frames = [rgb for rgb, _ in camouflage_clip(7, 4, FRAME_SHAPE)]
     trials = {
         (c.name, key): trial
@@ -215,7 +215,9 @@ def _judge(results: Results, name: str, judge: Judge, contenders: list[_Contende
             )
 
 
-def _footprint(kind: str, path: Path, size: int, placement: Placement, gpu: bool) -> dict[str, Any]:
+def _footprint(
+    kind: str, path: Path, size: Size, placement: Placement, gpu: bool
+) -> dict[str, Any]:
     before = cuda.used_bytes(placement.device) if gpu else 0
     found = footprint(kind, str(path), size, placement.device, placement.threads)
     used = found.pop("device_used_bytes")

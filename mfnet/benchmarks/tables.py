@@ -99,7 +99,7 @@ def notes(report: dict[str, Any]) -> list[str]:
     machine, rows = report["machine"], report["contenders"]
     lines = [
         f"{machine['cpu']}, {machine['threads']} threads, {machine['gpu'] or 'no GPU'}; "
-        f"network input {report['size']} x {report['size']}",
+        f"network input {report['size'][1]} x {report['size'][0]}",
         ", ".join(f"{name} {version}" for name, version in machine["versions"].items()),
         *(f"{row['name']}: {row['engine']}" for row in rows),
         *(f"{name} was left out: {why}" for name, why in report["skipped"].items()),

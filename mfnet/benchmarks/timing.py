@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mfnet.media.images import Pixels, resize_like_authors
+from mfnet.media.images import Pixels, Size, resize_like_authors
 from mfnet.progress import progress
 from mfnet.runtime.segmenter import Segmenter
 
@@ -56,7 +56,7 @@ def in_turns(trials: Mapping[Any, Trial], seconds: float) -> dict[Any, list[floa
 
 
 def trials_of(
-    segmenter: Segmenter, frames: Sequence[Pixels], size: int, batches: Sequence[int]
+    segmenter: Segmenter, frames: Sequence[Pixels], size: Size, batches: Sequence[int]
 ) -> dict[str | tuple[int, int], Trial]:
     """Named trials, and one of the engine alone for each (batch size, number of callers)."""
     pipeline, cycle = segmenter.pipeline, itertools.cycle(frames)

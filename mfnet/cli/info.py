@@ -18,8 +18,8 @@ def describe_bundle(bundle: "Bundle") -> str:
     built_in = "the built-in " if m.checkpoint["path"] is None else ""
     lines = [
         f"{bundle.folder}",
-        f"  model    {built_in}{m.model} on {m.backbone}, {m.size} x {m.size}, {m.gmacs:g} GMACs"
-        + ", slimmed" * bool(m.slimming),
+        f"  model    {built_in}{m.model} on {m.backbone}, "
+        f"{m.size[1]} x {m.size[0]}, {m.gmacs:g} GMACs" + ", slimmed" * bool(m.slimming),
         f"  engine   {m.precision} for {m.target} ({m.engine['library']}), "
         f"batches up to {m.max_batch}",
         f"  parity   {describe(parity)}",

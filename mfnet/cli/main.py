@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import typer
 
+from mfnet.cli.benchmark import benchmark
+from mfnet.cli.evaluate import evaluate
 from mfnet.cli.export import export
 from mfnet.cli.info import info
-from mfnet.cli.judge import benchmark, evaluate
 from mfnet.cli.process import run
 from mfnet.cli.segment import predict, video
 from mfnet.cli.train import train

@@ -1,4 +1,4 @@
-"""What a loaded engine looks like. All take N x S x S x 3 RGB bytes and give float32 logits."""
+"""What a loaded engine looks like. All take N x H x W x 3 RGB bytes and give float32 logits."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -20,7 +20,7 @@ class HostEngine(ABC):
 
     @abstractmethod
     def run(self, images: Pixels, *, alone: bool = True) -> Floats:
-        """N x 1 x S x S logits that belong to the caller. `alone`: no other work is waiting."""
+        """N x 1 x H x W logits that belong to the caller. `alone`: no other work is waiting."""
 
 
 class DeviceEngine(ABC):

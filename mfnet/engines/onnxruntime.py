@@ -11,7 +11,7 @@ from mfnet.bundle import INPUT, ONNX, OUTPUT, Bundle
 from mfnet.engines import cuda
 from mfnet.engines.base import DeviceEngine, Engine, HostEngine, Placement, install_line
 from mfnet.errors import BackendUnavailableError
-from mfnet.media.images import Floats, Pixels
+from mfnet.media.images import Floats, Pixels, Size
 
 _CUDA = "CUDAExecutionProvider"
 
@@ -58,7 +58,7 @@ class CpuEngine(HostEngine):
 class CudaEngine(DeviceEngine):
     capturable = False  # it may allocate, or work out shapes on the host, in any run
 
-    def __init__(self, model: Path, size: int, device: cuda.Device) -> None:
+    def __init__(self, model: Path, size: Size, device: cuda.Device) -> None:
         import onnxruntime
 
         onnxruntime.preload_dlls()
@@ -78,8 +78,8 @@ class CudaEngine(DeviceEngine):
 
     def bind(self, batch: int, images: int, logits: int) -> Callable[[], None]:
         binding, gpu, size = self._session.io_binding(), self.device.ordinal, self._size
-        binding.bind_input(INPUT, "cuda", gpu, np.uint8, (batch, size, size, 3), images)
-        binding.bind_output(OUTPUT, "cuda", gpu, np.float32, (batch, 1, size, size), logits)
+        binding.bind_input(INPUT, "cuda", gpu, np.uint8, (batch, *size, 3), images)
+        binding.bind_output(OUTPUT, "cuda", gpu, np.float32, (batch, 1, *size), logits)
         return lambda: self._session.run_with_iobinding(binding, self._options)
 
 

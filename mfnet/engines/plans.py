@@ -12,7 +12,7 @@ from mfnet.errors import BundleError, EngineError
 def profile_shapes(bundle: Bundle) -> list[tuple[int, ...]]:
     """The least, the best-tuned and the largest input."""
     size, most = bundle.manifest.size, bundle.manifest.max_batch
-    return [(batch, size, size, 3) for batch in (1, most, most)]
+    return [(batch, *size, 3) for batch in (1, most, most)]
 
 
 def check_built_for(bundle: Bundle, **here: object) -> None:
@@ -58,7 +58,7 @@ class PlanEngine(DeviceEngine):
         context = require(self._engine.create_execution_context(self.config), "make a context")
         self._contexts[batch] = context
         context.set_device_memory(self._workspace.address, self._workspace.size)
-        shape = (batch, self._size, self._size, 3)
+        shape = (batch, *self._size, 3)
         require(context.set_input_shape(INPUT, shape), f"give {INPUT} the shape {shape}")
         for name, address in ((INPUT, images), (OUTPUT, logits)):
             require(context.set_tensor_address(name, address), f"bind {name}")

@@ -7,6 +7,7 @@ from typing import Any
 from mfnet.bundle import PROGRAM, Bundle
 from mfnet.engines import cuda
 from mfnet.engines.base import DeviceEngine, Placement, install_line
+from mfnet.media.images import Size
 
 
 def missing() -> str | None:
@@ -30,7 +31,7 @@ class TorchEngine(DeviceEngine):
     memory that a captured graph still writes to.
     """
 
-    def __init__(self, network: Callable[[Any], Any], size: int, device: cuda.Device) -> None:
+    def __init__(self, network: Callable[[Any], Any], size: Size, device: cuda.Device) -> None:
         import torch
 
         self._network, self._size, self.device = network, size, device
@@ -49,8 +50,8 @@ class TorchEngine(DeviceEngine):
     def bind(self, batch: int, images: int, logits: int) -> Callable[[], None]:
         import torch
 
-        source = self._tensor(images, (batch, self._size, self._size, 3), "|u1")
-        target = self._tensor(logits, (batch, 1, self._size, self._size), "<f4")
+        source = self._tensor(images, (batch, *self._size, 3), "|u1")
+        target = self._tensor(logits, (batch, 1, *self._size), "<f4")
 
         def enqueue() -> None:
             with (

@@ -80,7 +80,7 @@ def export_checkpoint(checkpoint: Path | None, options: ExportOptions) -> list[B
     budget = dataclasses.replace(Budget.default(precision, slimmed=options.slim), **options.limits)
     names = _targets(options, precision)
     model = load_model(checkpoint)
-    config, size = model.config, options.size or model.config.size
+    config, size = model.config, (options.size or model.config.size,) * 2
     log.info(
         "model: %s on %s, from %s",
         config.name,
@@ -124,7 +124,7 @@ def rebuild_bundle(folder: Path, options: ExportOptions) -> Bundle:
     if (
         any(fixed)
         or options.precision not in (None, old.precision)
-        or options.size not in (None, old.size)
+        or options.size not in (None, old.size[0])
     ):
         raise InputError(
             f"{folder} is {old.precision} at size {old.size}, and a rebuild takes only --target, "

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mfnet.export.layers import Attention, Conv
+from mfnet.media.images import Size
 
 
 @dataclass(eq=False, repr=False)
@@ -81,10 +82,10 @@ def macs(node: Node) -> int:
 
 @dataclass
 class Graph:
-    """N x size x size x 3 RGB bytes in, N x 1 x size x size logits out."""
+    """N x H x W x 3 RGB bytes in, N x 1 x H x W logits out."""
 
     output: Node
-    size: int
+    size: Size
 
     def __call__(self, images: Tensor, step: Step = apply) -> Tensor:
         return evaluate([self.output], images, step)[0]
@@ -111,7 +112,7 @@ class Graph:
             node.shape = tuple(output.shape[1:])
             return output
 
-        self(torch.zeros(0, self.size, self.size, 3, dtype=torch.uint8), step)
+        self(torch.zeros(0, *self.size, 3, dtype=torch.uint8), step)
         return self
 
     def copy(self) -> "Graph":

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from mfnet.export.pictures import Case
-from mfnet.media.images import Pixels, Truth
+from mfnet.media.images import Pixels, Size, Truth
 from mfnet.metrics.parity import Budget, Comparison, Verdict, drift
 from mfnet.metrics.scores import Scorer, Scores
 from mfnet.models.blocks import Network
@@ -33,7 +33,7 @@ class _Packed:
 
 
 class Judge:
-    def __init__(self, model: Network, cases: Sequence[Case], size: int) -> None:
+    def __init__(self, model: Network, cases: Sequence[Case], size: Size) -> None:
         self.cases = cases
         self._answers: list[tuple[_Packed, _Packed | None, Scores | None]] = []
         means = []

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from mfnet.bundle import INPUT, MAX_BATCH, OUTPUT
 from mfnet.export.graph import Graph, Node
+from mfnet.media.images import Size
 
 OPSET = 20
 TRACED_BATCH = 2
@@ -36,8 +37,8 @@ class _AsModule(nn.Module):
         return self._graph(images).float()
 
 
-def program_from_module(module: nn.Module, size: int) -> torch.export.ExportedProgram:
-    example = torch.zeros(TRACED_BATCH, size, size, 3, dtype=torch.uint8)
+def program_from_module(module: nn.Module, size: Size) -> torch.export.ExportedProgram:
+    example = torch.zeros(TRACED_BATCH, *size, 3, dtype=torch.uint8)
     shapes = ({0: torch.export.Dim("batch", max=MAX_BATCH)},)
     with torch.no_grad():
         return torch.export.export(module.eval(), (example,), dynamic_shapes=shapes, strict=False)

@@ -13,7 +13,7 @@ from mfnet.errors import InputError
 from mfnet.files import sha256
 from mfnet.media.augment import perturbed
 from mfnet.media.folders import Sample, find_samples
-from mfnet.media.images import Pixels, Truth, read_image, resize_like_authors
+from mfnet.media.images import Pixels, Size, Truth, read_image, resize_like_authors
 from mfnet.media.scenes import camouflage_scene
 from mfnet.progress import log, progress
 
@@ -42,14 +42,14 @@ def generated_cases(count: int = GENERATED) -> list[Case]:
     return [Case(f"scene {seed}", partial(read, seed)) for seed in range(100, 100 + count)]
 
 
-def _view(path: Path, size: int, seed: int) -> Pixels:
+def _view(path: Path, size: Size, seed: int) -> Pixels:
     rgb = read_image(path)
     return perturbed(rgb, rgb[:1, :1, 0], size, np.random.default_rng(seed))[0]
 
 
-def _held_back_case(path: Path, size: int, seed: int) -> Case:
+def _held_back_case(path: Path, size: Size, seed: int) -> Case:
     # Not the network's own size, so that the runtime's resizing is judged too.
-    return Case(path.name, lambda: (_view(path, size * 5 // 4, seed), None))
+    return Case(path.name, lambda: (_view(path, (size[0] * 5 // 4, size[1] * 5 // 4), seed), None))
 
 
 def _usable(samples: Sequence[Sample], exclude: set[str]) -> list[Path]:
@@ -72,10 +72,10 @@ class Pictures:
     fitting: list[Path]
     cases: list[Case]
     description: str  # of the cases
-    size: int
+    size: Size
 
     @classmethod
-    def gather(cls, calibration: Path | None, validation: Path | None, size: int) -> "Pictures":
+    def gather(cls, calibration: Path | None, validation: Path | None, size: Size) -> "Pictures":
         fitting: list[Path] = []
         if calibration:
             judged = {sha256(s.image) for s in find_samples(validation)} if validation else set()
@@ -100,7 +100,7 @@ class Pictures:
         """N x size x size x 3. Most are perturbed, since a model is unusually sure of the
         pictures it was trained on; a small folder gives up to eight views of each picture."""
         count = min(count, 8 * len(self.fitting))
-        views = torch.empty(count, self.size, self.size, 3, dtype=torch.uint8)
+        views = torch.empty(count, *self.size, 3, dtype=torch.uint8)
         for index in range(count):
             path = self.fitting[index % len(self.fitting)]
             if index % 2 or index >= len(self.fitting):

@@ -5,6 +5,7 @@ So a residual add gets a rounded skip and a float conv branch, and nothing comes
 and its activation: conv, add, ReLU and the next Q can fuse into one kernel.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property, partial
@@ -166,7 +167,7 @@ class Quantiser:
         noise, spared = share * sum(harm for harm, _ in self._harm), set()
         time = min(
             SPARE_TIME * seconds(self._graph, costs) / 2,
-            SPARE_MACS * self._graph.size**2 * costs.mac,
+            SPARE_MACS * math.prod(self._graph.size) * costs.mac,
             extra_seconds(self._convs) / 5,  # for graphs whose launches take most of the time
         )
         for harm, convs in sorted(self._harm, key=lambda e: -e[0] / extra_seconds(e[1])):

@@ -10,6 +10,7 @@ from torch import Tensor, fx, nn
 from mfnet.errors import InputError, first_line
 from mfnet.export import convs, layers
 from mfnet.export.graph import Graph, Node
+from mfnet.media.images import Size
 from mfnet.models.blocks import Network
 from mfnet.models.transformer import ChannelNorm, HeadMixing
 
@@ -120,13 +121,13 @@ class _Builder(fx.Interpreter):
 
 
 @torch.no_grad()
-def trace(model: Network, size: int) -> Graph:
+def trace(model: Network, size: Size) -> Graph:
     source = Node("images", layers.FromBytes()).then(
         "scaled", layers.Scale(1 / layers.FromBytes.deviation)
     )
     try:
         builder = _Builder(fx.GraphModule(model, _Tracer().trace(model.eval())), source)
-        builder.run(torch.zeros(1, 3, size, size))
+        builder.run(torch.zeros(1, 3, *size))
         return Graph(builder.prediction, size).measure()
     except (RuntimeError, TypeError, KeyError, ValueError) as error:
         raise InputError(

@@ -15,8 +15,8 @@ _CONFIG = """name: "{name}"
 backend: "{backend}"
 default_model_filename: "{file}"
 max_batch_size: {batch}
-input [ {{ name: "{input}" data_type: TYPE_UINT8 dims: [ {size}, {size}, 3 ] }} ]
-output [ {{ name: "{output}" data_type: TYPE_FP32 dims: [ 1, {size}, {size} ] }} ]
+input [ {{ name: "{input}" data_type: TYPE_UINT8 dims: [ {height}, {width}, 3 ] }} ]
+output [ {{ name: "{output}" data_type: TYPE_FP32 dims: [ 1, {height}, {width} ] }} ]
 dynamic_batching {{ max_queue_delay_microseconds: 2000 }}
 """
 
@@ -40,7 +40,7 @@ def write_triton_model(bundle: Bundle, repository: Path) -> Path:
     version = 1 + max((int(p.name) for p in folder.glob("*") if p.name.isdecimal()), default=0)
     with atomic_file(folder / str(version) / file) as draft:
         shutil.copyfile(bundle.file(file), draft)
-    sizes = {"batch": manifest.max_batch, "size": manifest.size}
+    sizes = {"batch": manifest.max_batch, "height": manifest.size[0], "width": manifest.size[1]}
     config = _CONFIG.format(
         name=MODEL, backend=backend, file=file, input=INPUT, output=OUTPUT, **sizes
     )

@@ -101,9 +101,7 @@ class Workshop:
         size = self.manifest.size
         with self._segmenter(targets.load(self.bundle, Placement())) as segmenter:
             batch = segmenter.pipeline.max_batch
-            run = segmenter.pipeline.engine_only(
-                np.stack([camouflage_scene(0, (size, size))[0]] * batch)
-            )
+            run = segmenter.pipeline.engine_only(np.stack([camouflage_scene(0, size)[0]] * batch))
             times = []
             for _ in range(20):
                 start = time.perf_counter()

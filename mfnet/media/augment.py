@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from mfnet.media.images import Pixels, resize_like_authors
+from mfnet.media.images import Pixels, Size, resize_like_authors
 
 
 def flipped(rgb: Pixels, maps: Pixels, rng: np.random.Generator) -> tuple[Pixels, Pixels]:
@@ -22,29 +22,30 @@ def recoloured(rgb: Pixels, rng: np.random.Generator) -> Pixels:
 
 
 def perturbed(
-    rgb: Pixels, maps: Pixels, size: int, rng: np.random.Generator
+    rgb: Pixels, maps: Pixels, size: Size, rng: np.random.Generator
 ) -> tuple[Pixels, Pixels]:
-    """A size x size view that is flipped, zoomed, turned, shifted and recoloured."""
+    """A view of `size` that is flipped, zoomed, turned, shifted and recoloured."""
     rgb, maps = flipped(rgb, maps, rng)
     zoom = np.exp(rng.uniform(-0.3, 0.4) + rng.uniform(-0.15, 0.15, 2))
-    sides = np.maximum(1, np.round(size * zoom)).astype(int)
+    frame = np.array(size[::-1])
+    sides = np.maximum(1, np.round(frame * zoom)).astype(int)
     angle = rng.uniform(-25, 25) if rng.random() < 0.6 else 0
     matrix = cv2.getRotationMatrix2D((sides[0] / 2, sides[1] / 2), angle, 1)
-    matrix[:, 2] += (size - sides) / 2 + rng.uniform(-1, 1, 2) * (abs(size - sides) / 2 + size / 20)
+    matrix[:, 2] += (frame - sides) / 2 + rng.uniform(-1, 1, 2) * (
+        abs(frame - sides) / 2 + frame / 20
+    )
 
     def view(picture: Pixels) -> Pixels:
         scaled = cv2.resize(picture, tuple(sides), interpolation=cv2.INTER_AREA)
-        return np.asarray(
-            cv2.warpAffine(scaled, matrix, (size, size), borderMode=cv2.BORDER_REFLECT)
-        )
+        return np.asarray(cv2.warpAffine(scaled, matrix, size[::-1], borderMode=cv2.BORDER_REFLECT))
 
     return recoloured(view(rgb), rng), view(maps)
 
 
 def background_crop(
-    rgb: Pixels, mask: Pixels, size: int, rng: np.random.Generator
+    rgb: Pixels, mask: Pixels, size: Size, rng: np.random.Generator
 ) -> Pixels | None:
-    """A size x size view with no object in it, or None where the object leaves no room."""
+    """A view of `size` with no object in it, or None where the object leaves no room."""
     height, width = mask.shape
     for _ in range(30):
         tall, wide = (max(1, int(side * rng.uniform(0.3, 0.7))) for side in (height, width))

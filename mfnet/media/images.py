@@ -13,6 +13,7 @@ from mfnet.files import atomic_file
 Pixels = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 Truth = NDArray[np.bool_]
+Size = tuple[int, int]  # height and width
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".gif"}
@@ -94,6 +95,6 @@ def write_png(path: Path, mask: Pixels) -> None:
         draft.write_bytes(cv2.imencode(".png", mask)[1].tobytes())
 
 
-def resize_like_authors(rgb: Pixels, size: int) -> Pixels:
-    """Squash to size x size with Pillow's antialiased bilinear filter, as training does."""
-    return np.asarray(Image.fromarray(rgb).resize((size, size), Image.Resampling.BILINEAR))
+def resize_like_authors(rgb: Pixels, size: Size) -> Pixels:
+    """Squash to `size` with Pillow's antialiased bilinear filter, as training does."""
+    return np.asarray(Image.fromarray(rgb).resize(size[::-1], Image.Resampling.BILINEAR))

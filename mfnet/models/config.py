@@ -39,6 +39,10 @@ class ModelConfig:
     def __post_init__(self) -> None:
         check_input_size(self.size)
 
+    @property
+    def input_size(self) -> tuple[int, int]:
+        return self.size, self.size
+
 
 MODELS = {
     "mfnet": ModelConfig(),

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from mfnet.media.images import Pixels, resize_like_authors
+from mfnet.media.images import Pixels, Size, resize_like_authors
 from mfnet.models.blocks import Network, normalise
 
 
@@ -22,7 +22,7 @@ def fast_autocast(device: torch.device) -> torch.autocast:
 
 
 @torch.inference_mode()
-def eager_mask(model: Network, rgb: Pixels, size: int) -> Pixels:
+def eager_mask(model: Network, rgb: Pixels, size: Size) -> Pixels:
     """HxWx3 RGB to the HxW map of probability x 255. It shares no code with the runtime."""
     pixels = torch.from_numpy(resize_like_authors(rgb, size)[None].copy())
     logits = model(normalise(pixels.to(next(model.parameters()).device)))[0].float()

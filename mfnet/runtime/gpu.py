@@ -8,6 +8,7 @@ Events order the three, so each works on a different batch at once. The caller's
 are read and written in place; others are copied through ours.
 """
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -20,7 +21,7 @@ from mfnet.engines import cuda
 from mfnet.engines.base import DeviceEngine
 from mfnet.engines.cuda import call
 from mfnet.errors import InputError
-from mfnet.media.images import Pixels
+from mfnet.media.images import Floats, Pixels, Size
 from mfnet.runtime.counters import Counters
 from mfnet.runtime.frames import LUMA, DeviceArray, Frame, dense_strides, rgb_from_yuv_matrix
 from mfnet.runtime.pipeline import Pipeline, non_finite
@@ -75,7 +76,7 @@ class _Stages:
 
 class GpuPipeline(Pipeline):
     def __init__(
-        self, engine: DeviceEngine, size: int, max_batch: int, *, pinned: bool = True
+        self, engine: DeviceEngine, size: Size, max_batch: int, *, pinned: bool = True
     ) -> None:
         self._host: cuda.Memory = "pinned" if pinned else "pageable"
         self.device, self._size, self.max_batch = engine.device, size, max_batch
@@ -93,7 +94,7 @@ class GpuPipeline(Pipeline):
             raise
 
     def _prepare(self, engine: DeviceEngine) -> None:
-        device, pixels = self.device, self._size**2
+        device, pixels = self.device, math.prod(self._size)
         self._shrink, self._enlarge = device.kernels(KERNELS, ("shrink", "enlarge"))
         self._images = device.buffer().reserve(self.max_batch * pixels * 3)
         self._logits = device.buffer().reserve(self.max_batch * pixels * 4)
@@ -111,7 +112,7 @@ class GpuPipeline(Pipeline):
                 enqueue()
                 call("cuStreamSynchronize", device.compute)
             self._launchers[batch] = device.capture(enqueue) if engine.capturable else enqueue
-        self._engine = engine
+        self._engine, self.batch_sizes = engine, tuple(self._launchers)
 
     def _await_producer(self, array: DeviceArray, stream: int, slot: _Slot) -> None:
         where = cuda.driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
@@ -132,7 +133,7 @@ class GpuPipeline(Pipeline):
                 self._await_producer(array, stream, slot)
         slot.direct = out if isinstance(out, np.ndarray) and cuda.is_pinned(out) else None
         # The slot's memory can run out, so it is reserved before anything is enqueued.
-        small = slot.small.reserve(size * size * 3)
+        small = slot.small.reserve(math.prod(size) * 3)
         slot.mask.reserve(slot.mask_bytes)
         slot.host_mask.reserve(slot.mask_bytes if slot.direct is None else 0)
         slot.fault.reserve(1)
@@ -149,7 +150,7 @@ class GpuPipeline(Pipeline):
         if frame.format == "bgr":
             address, channel = address + 2 * channel, -channel
         source = address, *frame.shape, row, column, channel, self._matrices.get(frame.format, 0)
-        cuda.launch(self._shrink, size, size, stream, *source, small, size)
+        cuda.launch(self._shrink, *size[::-1], stream, *source, small, *size)
         call("cuEventRecord", slot.ready, stream)
         return borrowed
 
@@ -177,7 +178,7 @@ class GpuPipeline(Pipeline):
 
     def _enqueue(self, slots: Sequence[_Slot]) -> None:
         compute, download, size = self.device.compute, self.device.download, self._size
-        image_bytes = size * size * 3
+        image_bytes = math.prod(size) * 3
         for index, slot in enumerate(slots):
             call("cuStreamWaitEvent", compute, slot.ready, 0)
             place = self._images + index * image_bytes
@@ -190,7 +191,7 @@ class GpuPipeline(Pipeline):
             if isinstance(out, DeviceArray):
                 address, strides = out.address, (out.strides[0], out.strides[1])
             call("cuMemsetD8Async", fault, 0, 1, compute)
-            arguments = self._logits + index * size * size * 4, size, address, height, width
+            arguments = self._logits + index * math.prod(size) * 4, *size, address, height, width
             cuda.launch(self._enlarge, width, height, compute, *arguments, *strides, fault)
             cuda.order(compute, download, slot.computed)
             call("cuMemcpyDtoHAsync", slot.host_fault.address, fault, 1, download)
@@ -234,6 +235,15 @@ class GpuPipeline(Pipeline):
         copy = self._images, dense.ctypes.data, dense.nbytes, self.device.compute
         finish(lambda: call("cuMemcpyHtoDAsync", *copy))
         return lambda: finish(lambda: self._launch(len(images)))
+
+    def logits(self, images: Pixels) -> Floats:
+        logits = np.empty((len(images), 1, *self._size), np.float32)
+        self.engine_only(images)()
+        with self.device.current():
+            copy = logits.ctypes.data, self._logits, logits.nbytes, self.device.compute
+            call("cuMemcpyDtoHAsync", *copy)
+            call("cuStreamSynchronize", self.device.compute)
+        return logits
 
     def empty(self, shape: tuple[int, ...]) -> Pixels:
         return cuda.pinned_array(self.device.ordinal, shape)

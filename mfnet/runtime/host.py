@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from mfnet.engines.base import HostEngine
-from mfnet.media.images import Floats, Pixels, resize_like_authors
+from mfnet.media.images import Floats, Pixels, Size, resize_like_authors
 from mfnet.runtime.counters import Counters
 from mfnet.runtime.frames import LUMA, Format, Frame, rgb_from_yuv_matrix
 from mfnet.runtime.pipeline import Pipeline, non_finite
@@ -30,7 +30,7 @@ def widened(pixels: Pixels, format: Format = "rgb") -> Pixels:
     return np.asarray(cv2.cvtColor(pixels, order))
 
 
-def shrink(wide: Pixels, size: int) -> Pixels:
+def shrink(wide: Pixels, size: Size) -> Pixels:
     """Pillow's antialiased bilinear resize of a `widened` picture, several times as fast.
 
     Like Pillow, it resizes the rows and rounds before it resizes the columns. The other order
@@ -39,8 +39,8 @@ def shrink(wide: Pixels, size: int) -> Pixels:
     options = simd.ResizeOptions(resize_alg=simd.ResizeAlg.convolution(simd.FilterType.bilinear))
     # As CMYK, since the fourth byte is no alpha.
     picture = Image.frombuffer("CMYK", wide.shape[1::-1], wide, "raw", "CMYK", 0, 1)
-    for height in (picture.height, size):
-        source, picture = picture, Image.new("CMYK", (size, height))
+    for height in (picture.height, size[0]):
+        source, picture = picture, Image.new("CMYK", (size[1], height))
         simd.Resizer().resize_pil(source, picture, options)
     return np.asarray(cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGBA2RGB))
 
@@ -63,7 +63,7 @@ class _Staged:
 class HostPipeline(Pipeline):
     """`exact` resizes with Pillow itself, for FP32's budget."""
 
-    def __init__(self, engine: HostEngine, size: int, max_batch: int, *, exact: bool) -> None:
+    def __init__(self, engine: HostEngine, size: Size, max_batch: int, *, exact: bool) -> None:
         self._engine, self._size, self._exact = engine, size, exact
         self.description, self.streams = engine.description, engine.streams
         self.max_batch, self.counters = min(max_batch, engine.max_batch), Counters()
@@ -97,6 +97,9 @@ class HostPipeline(Pipeline):
 
     def engine_only(self, images: Pixels, *, alone: bool = True) -> Callable[[], object]:
         return lambda: self._engine.run(images, alone=alone)
+
+    def logits(self, images: Pixels) -> Floats:
+        return self._engine.run(images)
 
     def close(self) -> None:
         del self._engine

@@ -29,13 +29,13 @@ struct Taps {
 
 __device__ float to_byte(float value) { return fminf(255.f, fmaxf(0.f, floorf(value + 0.5f))); }
 
-// A frame with any strides to size x size x 3 RGB. `yuv` is null, or NV12's 3 x 4 colour matrix.
+// A frame with any strides to tall x wide x 3 RGB. `yuv` is null, or NV12's 3 x 4 colour matrix.
 // Rows are rounded to bytes before columns are mixed, as Pillow does.
 extern "C" __global__ void shrink(const u8* frame, i64 height, i64 width, i64 row, i64 column,
-                                  i64 channel, const float* yuv, u8* out, i64 size) {
+                                  i64 channel, const float* yuv, u8* out, i64 tall, i64 wide) {
     int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
-    if (x >= size || y >= size) return;
-    Taps across(x, width, size), down(y, height, size);
+    if (x >= wide || y >= tall) return;
+    Taps across(x, width, wide), down(y, height, tall);
     float total[3] = {0, 0, 0};
     for (int j = 0; j < down.count; j++) {
         i64 v = down.first + j;
@@ -57,20 +57,20 @@ extern "C" __global__ void shrink(const u8* frame, i64 height, i64 width, i64 ro
         }
         for (int c = 0; c < 3; c++) total[c] += down.weight(j) * to_byte(line[c]);
     }
-    for (int c = 0; c < 3; c++) out[(y * size + x) * 3 + c] = (u8)to_byte(total[c]);
+    for (int c = 0; c < 3; c++) out[(y * wide + x) * 3 + c] = (u8)to_byte(total[c]);
 }
 
-// size x size logits to a mask with any strides: plain bilinear, then sigmoid x 255.
+// tall x wide logits to a mask with any strides: plain bilinear, then sigmoid x 255.
 // A logit that is not finite sets `fault`.
-extern "C" __global__ void enlarge(const float* logits, i64 size, u8* mask, i64 height, i64 width,
-                                   i64 row, i64 column, u8* fault) {
+extern "C" __global__ void enlarge(const float* logits, i64 tall, i64 wide, u8* mask, i64 height,
+                                   i64 width, i64 row, i64 column, u8* fault) {
     int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
     if (x >= width || y >= height) return;
-    float u = fmaxf(0.f, (x + 0.5f) * size / width - 0.5f);
-    float v = fmaxf(0.f, (y + 0.5f) * size / height - 0.5f);
-    int left = (int)u, top = (int)v, right = left + 1 < size ? left + 1 : left;
-    const float* upper = logits + top * size;
-    const float* lower = top + 1 < size ? upper + size : upper;
+    float u = fmaxf(0.f, (x + 0.5f) * wide / width - 0.5f);
+    float v = fmaxf(0.f, (y + 0.5f) * tall / height - 0.5f);
+    int left = (int)u, top = (int)v, right = left + 1 < wide ? left + 1 : left;
+    const float* upper = logits + top * wide;
+    const float* lower = top + 1 < tall ? upper + wide : upper;
     float above = upper[left] + (u - left) * (upper[right] - upper[left]);
     float below = lower[left] + (u - left) * (lower[right] - lower[left]);
     float logit = above + (v - top) * (below - above);

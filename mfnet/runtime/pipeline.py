@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mfnet.errors import EngineError
-from mfnet.media.images import Pixels
+from mfnet.media.images import Floats, Pixels
 from mfnet.runtime.counters import Counters
 from mfnet.runtime.frames import Frame
 
@@ -22,6 +22,7 @@ class Pipeline(ABC):
     description: str
     max_batch: int
     streams = 1  # how many batches the engine runs at once
+    batch_sizes: tuple[int, ...] = (1,)  # those for which the engine has code of their own
     counters: Counters
     upload_stream: int | None = None
 
@@ -41,6 +42,10 @@ class Pipeline(ABC):
     @abstractmethod
     def engine_only(self, images: Pixels, *, alone: bool = True) -> Callable[[], object]:
         """For timing: a function that runs this batch through the engine alone, and waits."""
+
+    @abstractmethod
+    def logits(self, images: Pixels) -> Floats:
+        """For checking an idle engine: its answer to one batch of the network's own size."""
 
     def empty(self, shape: tuple[int, ...]) -> Pixels:
         """An array of the kind that this pipeline reads and writes with least work."""

@@ -10,15 +10,15 @@ from mfnet.bundle import Bundle
 from mfnet.engines import targets
 from mfnet.engines.base import Engine, HostEngine, Placement
 from mfnet.errors import InputError
-from mfnet.media.images import Pixels
+from mfnet.media.images import Pixels, Size
 from mfnet.runtime.batching import Batcher, MaskFuture
 from mfnet.runtime.counters import Stats
 from mfnet.runtime.frames import Format, as_frame, stream_handle
+from mfnet.runtime.load_check import check_on_load
 from mfnet.runtime.pipeline import Pipeline
-from mfnet.runtime.reference import check_answers
 
 
-def pipeline_for(engine: Engine, size: int, max_batch: int, precision: str) -> Pipeline:
+def pipeline_for(engine: Engine, size: Size, max_batch: int, precision: str) -> Pipeline:
     if isinstance(engine, HostEngine):
         from mfnet.runtime.host import HostPipeline
 
@@ -69,14 +69,12 @@ class Segmenter:
             raise InputError(f"when_full is {when_full!r}; accepted: 'wait', 'drop'")
         engine = targets.load(opened, Placement(device, threads))
         pipeline = pipeline_for(engine, manifest.size, max_batch, manifest.precision)
+        try:
+            check_on_load(opened, pipeline)
+        except BaseException:
+            pipeline.close()
+            raise
         self._start(pipeline, max_delay_ms, max_pending, drop=when_full == "drop")
-        if manifest.parity.get("executor") != self.description:
-            try:
-                check_answers(opened, lambda frames: map(self.predict, frames), self.description)
-            except BaseException:
-                self.close()
-                raise
-            pipeline.counters.reset()
 
     @classmethod
     def over(cls, pipeline: Pipeline) -> Self:

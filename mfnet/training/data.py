@@ -43,7 +43,7 @@ class TrainingViews(Dataset[tuple[Pixels, Pixels]]):
         return rgb, np.asarray(cv2.addWeighted(targets[0], 0.5, targets[-1], 0.5, 0))
 
     def __getitem__(self, position: int) -> tuple[Pixels, Pixels]:
-        recipe, size, count = self.recipe, self.size, len(self.samples)
+        recipe, size, count = self.recipe, (self.size, self.size), len(self.samples)
         rng = np.random.default_rng([recipe.seed, position, 1])
         rgb, target = self._read(
             _epoch_order(recipe.seed, position // count, count)[position % count]
@@ -51,7 +51,7 @@ class TrainingViews(Dataset[tuple[Pixels, Pixels]]):
         if rng.random() < recipe.empty_share:
             crop = background_crop(rgb, target, size, rng)
             if crop is not None:
-                rgb, target = crop, np.zeros((size, size), np.uint8)
+                rgb, target = crop, np.zeros(size, np.uint8)
         if recipe.strong_augmentation:
             return perturbed(rgb, target, size, rng)
         rgb, target = (resize_like_authors(x, size).copy() for x in (rgb, target))

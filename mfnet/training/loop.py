@@ -37,7 +37,7 @@ def validate(model: Network, samples: Sequence[Sample], merge_labels: bool) -> d
         rgb, truth = sample.read(merge_labels=merge_labels)
         if truth is None:
             raise InputError(f"validation needs masks, and {sample.image} has none")
-        scores.append(Scorer(truth)(eager_mask(model, rgb, model.config.size)))
+        scores.append(Scorer(truth)(eager_mask(model, rgb, model.config.input_size)))
     summary = summarise(scores)
     log.info(
         "validation on %(images)d images: S %(s_measure).4f  E %(e_measure).4f  "

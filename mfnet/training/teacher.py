@@ -20,5 +20,7 @@ def teacher_maps(checkpoint: Path, samples: Sequence[Sample], cache: Path) -> li
     missing = {path: s for path, s in zip(paths, samples, strict=True) if not path.exists()}
     with fast_autocast(device):
         for path, sample in progress(missing.items(), "teacher"):
-            write_png(path, eager_mask(teacher, read_image(sample.image), teacher.config.size))
+            write_png(
+                path, eager_mask(teacher, read_image(sample.image), teacher.config.input_size)
+            )
     return paths

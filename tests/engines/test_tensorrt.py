@@ -28,7 +28,7 @@ from tests.support.models import scenes
 @pytest.mark.parametrize("checkpoint", ["seeded", "camo"])
 @torch.no_grad()
 def test_convs_have_the_precision_asked_for(unpacked, tmp_path, checkpoint, precision):
-    graph = rewrite(trace(mfnet.load_model(unpacked(checkpoint)), 96))
+    graph = rewrite(trace(mfnet.load_model(unpacked(checkpoint)), (96, 96)))
     graph = pad_channels(graph, TENSORRT.multiple[precision])
     if precision == "int8":
         graph = Quantiser(graph, scenes(4, 96), TENSORRT).build()

@@ -25,7 +25,7 @@ LAYER = "backbone.blocks.2.0.conv_pwl"
 
 @pytest.fixture(scope="module")
 def judge():
-    return Judge(mfnet.load_model(), CASES, 192)
+    return Judge(mfnet.load_model(), CASES, (192, 192))
 
 
 def verdict(judge, folder, precision):
@@ -38,9 +38,7 @@ def test_a_sound_bundle_passes(judge, built_in_bundle):
 
 
 def test_a_wrong_resize_fails(judge, built_in_bundle, monkeypatch):
-    monkeypatch.setattr(
-        host, "resize_like_authors", lambda rgb, size: cv2.resize(rgb, (size, size))
-    )
+    monkeypatch.setattr(host, "resize_like_authors", lambda rgb, size: cv2.resize(rgb, size))
     assert verdict(judge, built_in_bundle, "fp16").status == "fail"
 
 

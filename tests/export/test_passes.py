@@ -50,7 +50,7 @@ def equalised(graph):
 
 @pytest.fixture(scope="module")
 def traced(res2net):
-    return trace(res2net, 96)
+    return trace(res2net, (96, 96))
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_padding_and_equalisation_are_exact_on_res2net(res2net, traced):
 )
 def test_the_same_passes_serve_other_networks(name, changes):
     model = lively_model(name, **changes)
-    assert_exact(equalised(pad_channels(rewrite(trace(model, 96)), 32)), model)
+    assert_exact(equalised(pad_channels(rewrite(trace(model, (96, 96))), 32)), model)
 
 
 def chain(*steps, size=64):
@@ -97,7 +97,7 @@ def chain(*steps, size=64):
             str(index),
             convs.like(layer, *convs.weights(layer)) if isinstance(layer, nn.Conv2d) else layer,
         )
-    return Graph(node, size).measure()
+    return Graph(node, (size, size)).measure()
 
 
 def test_chained_convs_merge():
@@ -123,9 +123,9 @@ def test_the_fp16_check_sees_overflow(tmp_path):
 
 def test_attention_sums_do_not_overflow_in_fp16(tmp_path):
     source = chain(nn.Conv2d(3, 8, 1), size=96).output
-    assert Graph(source, 96)(IMAGES).square().sum((2, 3)).max() > 10 * 65504
+    assert Graph(source, (96, 96))(IMAGES).square().sum((2, 3)).max() > 10 * 65504
     mixed = Node("mixed", layers.Attention(torch.ones(2, 1, 1)), [source] * 3)
-    graph = Graph(mixed.then("one", layers.ChannelMax()), 96).measure()
+    graph = Graph(mixed.then("one", layers.ChannelMax()), (96, 96)).measure()
     torch.testing.assert_close(
         run_half(graph, tmp_path / "model.onnx"), graph(IMAGES), atol=0.3, rtol=0
     )
@@ -176,7 +176,7 @@ def test_every_pixel_value_reaches_a_cpu_bundles_first_conv(precision):
 
 @pytest.fixture(scope="module")
 def small_graph():
-    return rewrite(trace(lively_model(), 96))
+    return rewrite(trace(lively_model(), (96, 96)))
 
 
 @pytest.mark.parametrize("profile", [TENSORRT, OPENVINO], ids=lambda p: p.name)
@@ -200,7 +200,7 @@ def test_openvino_computes_the_int8_graph_that_was_simulated(tmp_path):
 
     parts = [conv(stem, 32, 32), conv(stem, 32, 16).then("act", nn.PReLU())]
     both = Node("both", layers.Concat(), parts)
-    graph = Quantiser(Graph(conv(both, 48, 16), 96).measure(), IMAGES, OPENVINO).build()
+    graph = Quantiser(Graph(conv(both, 48, 16), (96, 96)).measure(), IMAGES, OPENVINO).build()
     write_onnx(program_from_graph(graph, half=False), tmp_path / "model.onnx")
     compiler = openvino.compiler_for(lambda: openvino.core().read_model(tmp_path / "model.onnx"))
     found = openvino.OpenVinoEngine(compiler, openvino.NO_SNIPPETS, None).run(IMAGES.numpy())

@@ -53,7 +53,7 @@ def with_raised_bias(graph, conv, gain=1.0):
 
 
 def test_a_bias_is_taken_out_where_it_arises_and_at_the_logits():
-    graph = rewrite(trace(lively_model(), 64))
+    graph = rewrite(trace(lively_model(), (64, 64)))
     first, *_, head = (node for node in graph.nodes() if convs.is_dense(node.layer))
     fitting, others = VIEWS[:8], VIEWS[8:16]
 
@@ -78,7 +78,9 @@ def gated_model(strength):
 
 def test_gates_that_matter_are_kept():
     def remaining(strength):
-        shortcuts = Shortcuts(rewrite(trace(gated_model(strength), 64)), VIEWS, OPENVINO.costs)
+        shortcuts = Shortcuts(
+            rewrite(trace(gated_model(strength), (64, 64))), VIEWS, OPENVINO.costs
+        )
         graph = shortcuts.apply(shortcuts.choose(1e-5))
         return sum(node.channels for node in graph.nodes() if node.name.endswith("look.conv"))
 
@@ -87,8 +89,8 @@ def test_gates_that_matter_are_kept():
 
 def test_a_lower_aim_backs_off_step_by_step():
     model = lively_model("mfnet", widths=(64, 64, 128, 128))
-    graph = rewrite(trace(model, 64))
-    slimmer = Slimmer(graph, VIEWS, Judge(model, generated_cases(6), 64), OPENVINO.costs)
+    graph = rewrite(trace(model, (64, 64)))
+    slimmer = Slimmer(graph, VIEWS, Judge(model, generated_cases(6), (64, 64)), OPENVINO.costs)
     sizes = []
     for aim in (0.04, 0.004):
         slimmed, drift, _ = slimmer.within(aim)

@@ -41,7 +41,7 @@ def test_the_trained_checkpoint_scores_as_published(shared, unpacked):
     model, found = mfnet.load_model(unpacked("camo")), []
     for case in cases_from_folder(shared / "data/CAMO/test"):
         rgb, truth = case.read()
-        logits = model(normalise(torch.tensor(resize_like_authors(rgb, 416)[None])))[0]
+        logits = model(normalise(torch.tensor(resize_like_authors(rgb, (416, 416))[None])))[0]
         p = torch.nn.functional.interpolate(logits, truth.shape, mode="bilinear")[0, 0].sigmoid()
         stretched = (p - p.min()) / (p.max() - p.min() + 1e-8)
         found.append(Scorer(truth)((stretched * 255).byte().numpy()))

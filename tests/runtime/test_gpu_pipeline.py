@@ -46,7 +46,7 @@ def test_both_resizes_are_pillows(double):
 
 def test_the_hosts_resize_changes_few_bytes():
     rgb = np.random.default_rng(0).integers(0, 256, (333, 517, 3), np.uint8)
-    assert np.mean(shrink(widened(rgb), 96) != resize_like_authors(rgb, 96)) < 0.02
+    assert np.mean(shrink(widened(rgb), (64, 96)) != resize_like_authors(rgb, (64, 96))) < 0.02
 
 
 @pytest.mark.parametrize("pinned", [True, False])

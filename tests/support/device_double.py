@@ -28,11 +28,11 @@ SHIM = """
 #define __device__
 static thread_local struct { int x, y; } blockIdx, blockDim, threadIdx;
 typedef long long L;
-extern "C" void launch(void (*kernel)(L, L, L, L, L, L, L, L, L), int wide, int tall, L* a) {
+extern "C" void launch(void (*kernel)(L, L, L, L, L, L, L, L, L, L), int wide, int tall, L* a) {
     blockDim = {1, 1};
     for (blockIdx.y = 0; blockIdx.y < tall; blockIdx.y++)
         for (blockIdx.x = 0; blockIdx.x < wide; blockIdx.x++)
-            kernel(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8]);
+            kernel(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9]);
 }
 """
 HAS_DRIVER = cuda.gpu_count() > 0
@@ -248,7 +248,7 @@ class Driver:
             ctypes.c_void_p(kernel),
             gx * bx,
             gy * by,
-            (ctypes.c_longlong * 9)(*parameters[0]),
+            (ctypes.c_longlong * 10)(*parameters[0]),
         )
         self.enqueue(stream, lambda: host_kernels().launch(*arguments))
 
@@ -261,8 +261,8 @@ class DoubleEngine(DeviceEngine):
         self.device = cuda.Device(ordinal)
 
     def bind(self, batch, images, logits):
-        source = view(images, (batch, self.size, self.size, 3))
-        target = view(logits, (batch, 1, self.size, self.size), np.float32)
+        source = view(images, (batch, *self.size, 3))
+        target = view(logits, (batch, 1, *self.size), np.float32)
         compute = self.device.compute
         return lambda: self.driver.enqueue(compute, lambda: np.copyto(target, self.network(source)))
 

@@ -31,7 +31,9 @@ def milliseconds(segmenter, empty, distinct):
 if __name__ == "__main__":
     driver = Driver(delay=0, idle=True)
     cuda.driver = lambda: driver
-    with mfnet.Segmenter.over(GpuPipeline(DoubleEngine(driver, None, 416), 416, 8)) as segmenter:
+    with mfnet.Segmenter.over(
+        GpuPipeline(DoubleEngine(driver, None, (416, 416)), (416, 416), 8)
+    ) as segmenter:
         for label, empty, distinct in (
             ("arrays from Segmenter.empty", segmenter.empty, COUNT),
             ("ordinary arrays, one frame buffer", lambda shape: np.empty(shape, np.uint8), 1),

@@ -10,7 +10,7 @@ from mfnet.engines import targets
 from mfnet.engines.base import HostEngine
 from mfnet.runtime.reference import store_answers
 
-SIZE = 64
+SIZE = 64, 64
 MIX = np.array([0.03, 0.01, -0.02], np.float32)  # no symmetry between red and blue
 TEXT = """
 <ir_version: 9, opset_import: ["": 20]>
@@ -29,7 +29,7 @@ def network(images):
 
 def expected_mask(rgb):
     small = np.asarray(
-        Image.fromarray(np.ascontiguousarray(rgb)).resize((SIZE, SIZE), Image.BILINEAR)
+        Image.fromarray(np.ascontiguousarray(rgb)).resize(SIZE[::-1], Image.BILINEAR)
     )
     logits = torch.nn.functional.interpolate(
         torch.tensor(network(small[None])), rgb.shape[:2], mode="bilinear"

@@ -73,7 +73,7 @@ class Narrowing:
             for group in progress(groups, "ranking channels")
         }
         self._correct(images[-32:])
-        self._batch = images[-max(2, _BATCH_PIXELS // graph.size**2) :]
+        self._batch = images[-max(2, _BATCH_PIXELS // math.prod(graph.size)) :]
         self._means = conv_means(graph, self._batch)
 
     def _moments(self, nodes: set[Node], images: Tensor) -> tuple[dict[Node, Moments], ...]:

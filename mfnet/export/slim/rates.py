@@ -13,12 +13,13 @@ from mfnet.export.layers import FromBytes, Resize
 from mfnet.export.profiles import Profile
 from mfnet.export.quantise import Quantiser
 from mfnet.export.workshop import Workshop
+from mfnet.media.images import Size
 
 # The widths and kernel size of three test networks: all but empty, all arithmetic, all traffic.
 _TRIALS = (((16,), 1), ((16, 192, 192, 192, 192, 16), 3), ((16, *(256, 16) * 10), 1))
 
 
-def _trial(widths: tuple[int, ...], kernel: int, size: int) -> Graph:
+def _trial(widths: tuple[int, ...], kernel: int, size: Size) -> Graph:
     node = Node("images", FromBytes())
     layers = [nn.Conv2d(3, widths[0], 4, 4)]
     layers += [nn.Conv2d(a, b, kernel, padding=kernel // 2) for a, b in pairwise(widths)]
@@ -28,7 +29,7 @@ def _trial(widths: tuple[int, ...], kernel: int, size: int) -> Graph:
             "relu", nn.ReLU()
         )
     node = node.then("logits", convs.from_matrix(torch.ones(1, widths[-1]) / 1000))
-    return Graph(node.then("resized", Resize((size, size), corners=False)), size).measure()
+    return Graph(node.then("resized", Resize(size, corners=False)), size).measure()
 
 
 def measured_profile(workshop: Workshop, profile: Profile, images: torch.Tensor) -> Profile:
