@@ -13,7 +13,7 @@ from typing import Any
 from mfnet.benchmarks import suite, timing
 from mfnet.benchmarks.soak import soak
 from mfnet.bundle import Bundle
-from mfnet.engines import cuda, onnxruntime, targets
+from mfnet.engines import cuda, targets
 from mfnet.engines.base import DeviceEngine, Placement
 from mfnet.errors import MfnetError
 from mfnet.export.exporter import ExportOptions, export_checkpoint
@@ -85,8 +85,7 @@ def check(
         return export_checkpoint(checkpoint, options)[0].manifest.parity
 
     step("tests", _tests)
-    usable = [name for name in ("tensorrt", "tensorrt-rtx", "torch") if targets.runs_here(name)]
-    usable += ["onnxruntime"] if not onnxruntime.missing() and onnxruntime.has_cuda() else []
+    usable = [name for name, backend in targets.BACKENDS.items() if backend.runs_on_gpu()]
     wanted: list[tuple[str, Any, bool]] = [(name, "fp16", False) for name in usable]
     wanted += [(name, "fp16", True) for name in usable[:1]]
     wanted += [(name, "int8", True) for name in usable[:1] if name.startswith("tensorrt")]

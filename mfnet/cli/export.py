@@ -34,7 +34,7 @@ def export(
     """Compile a checkpoint into a bundle, and check that it still gives the right masks."""
     if fp32 + fp16 + int8 > 1:
         raise InputError("choose one of --fp32, --fp16 and --int8")
-    from mfnet.cli.info import describe_bundle
+    from mfnet.cli.summary import describe_bundle
     from mfnet.export.exporter import ExportOptions, export_checkpoint, rebuild_bundle
     from mfnet.export.triton import write_triton_model
 

@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any, Protocol
+from typing import Any, Literal
 
-from mfnet.bundle import Bundle
+from mfnet.bundle import ONNX, Bundle, Precision
 from mfnet.engines.cuda import Device
+from mfnet.errors import BackendUnavailableError, InputError
 from mfnet.media.images import Floats, Pixels
 
 
@@ -46,14 +47,66 @@ class Placement:
     threads: int | None = None
 
 
-class Backend(Protocol):
-    def missing(self) -> str | None:
-        """What to install before this backend can be used, if anything."""
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    """What a target can do. Its module declares one, and no other code tests a target's name.
 
-    def build(self, bundle: Bundle, gpu: str | None) -> dict[str, Any]:
-        """Add this backend's files to the bundle's folder; return facts for the manifest."""
+    `gpu` is always the card that --gpu names, or None for this machine.
+    """
 
-    def load(self, bundle: Bundle, placement: Placement) -> Engine: ...
+    name: str
+    # What to install before it can be used, if anything.
+    missing: Callable[[], str | None]
+    # Add its files to the bundle's folder, for `gpu`; return facts for the manifest.
+    build: Callable[[Bundle, str | None], dict[str, Any]]
+    load: Callable[[Bundle, Placement], Engine]
+    # Why what it builds for `gpu` cannot run on a GPU here, if so. None: it never uses a GPU.
+    gpu_obstacle: Callable[[str | None], str | None] | None
+    needs_gpu: bool = True  # to run
+    builds_without_gpu: bool = True
+    # Raises for a `gpu` that it cannot build for. None: it builds for this machine alone.
+    check_card: Callable[[str | None], object] | None = None
+    precisions: tuple[Precision, ...] = ("fp32", "fp16", "int8")
+    conventions: Literal["tensorrt", "openvino"] = "tensorrt"  # how it likes its graph
+    source: str = ONNX  # the file that it is built from
+    rounds_on_cpu: bool = True  # False: on a CPU it computes FP16 in FP32, which hides overflow
+    triton: tuple[str, str] = ("onnxruntime", ONNX)  # Triton's backend, and the file it serves
+
+    @property
+    def can_use_gpu(self) -> bool:
+        return self.gpu_obstacle is not None
+
+    def runs_on_gpu(self, gpu: str | None = None) -> bool:
+        """Whether it would run on a GPU of this machine."""
+        return self.gpu_obstacle is not None and not (self.missing() or self.gpu_obstacle(gpu))
+
+    def runs_here(self, gpu: str | None = None) -> bool:
+        return self.runs_on_gpu(gpu) if self.needs_gpu else not self.missing()
+
+    def rounds_here(self, precision: Precision, gpu: str | None = None) -> bool:
+        """Whether it runs here and rounds as it will in use, so that it can be its own check."""
+        exact = self.rounds_on_cpu or precision == "fp32"
+        return self.runs_on_gpu(gpu) or (self.runs_here(gpu) and exact)
+
+    def check_buildable(self, precision: Precision, gpu: str | None = None) -> None:
+        if problem := self.missing():
+            raise BackendUnavailableError(f"the target {self.name} cannot be used: {problem}")
+        if self.check_card:
+            self.check_card(gpu)
+        elif gpu is not None:
+            raise InputError(
+                f"--gpu is for --target tensorrt-rtx; {self.name} builds for this machine"
+            )
+        if self.gpu_obstacle and not self.builds_without_gpu and (why := self.gpu_obstacle(gpu)):
+            raise BackendUnavailableError(
+                f"the target {self.name} builds on the GPU it is for, and {why}; "
+                "--target tensorrt-rtx --gpu rtx3090 needs none"
+            )
+        if precision not in self.precisions:
+            raise InputError(
+                f"the target {self.name} has no {precision.upper()}; "
+                "use --fp16, or --target tensorrt"
+            )
 
 
 def install_line(module: str, extra: str) -> str | None:

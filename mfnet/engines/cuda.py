@@ -42,6 +42,11 @@ def gpu_count() -> int:
         return 0
 
 
+def obstacle() -> str | None:
+    """Why no GPU can be used here, if none can."""
+    return None if gpu_count() else "there is none here"
+
+
 def gpu_name(ordinal: int = 0) -> str:
     return str(call("cuDeviceGetName", 128, call("cuDeviceGet", ordinal)).split(b"\0")[0].decode())
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mfnet.bundle import INPUT, ONNX, OUTPUT, Bundle
 from mfnet.engines import cuda
-from mfnet.engines.base import DeviceEngine, Engine, HostEngine, Placement, install_line
+from mfnet.engines.base import Backend, DeviceEngine, Engine, HostEngine, Placement, install_line
 from mfnet.errors import BackendUnavailableError
 from mfnet.media.images import Floats, Pixels, Size
 
@@ -20,10 +20,16 @@ def missing() -> str | None:
     return install_line("onnxruntime", "onnxruntime-gpu" if cuda.gpu_count() else "onnxruntime")
 
 
-def has_cuda() -> bool:
+def _gpu_obstacle(gpu: str | None) -> str | None:
     import onnxruntime
 
-    return _CUDA in onnxruntime.get_available_providers() and cuda.gpu_count() > 0
+    if _CUDA not in onnxruntime.get_available_providers():
+        return "the ONNX Runtime that is installed is for CPUs"
+    return cuda.obstacle()
+
+
+def has_cuda() -> bool:
+    return BACKEND.runs_on_gpu()
 
 
 def build(bundle: Bundle, gpu: str | None) -> dict[str, Any]:
@@ -89,3 +95,14 @@ def load(bundle: Bundle, placement: Placement) -> Engine:
         return CpuEngine(model, manifest.max_batch, placement.threads)
     with cuda.opening(placement.device) as device:
         return CudaEngine(model, manifest.size, device)
+
+
+BACKEND = Backend(
+    name="onnxruntime",
+    missing=missing,
+    build=build,
+    load=load,
+    gpu_obstacle=_gpu_obstacle,
+    needs_gpu=False,
+    rounds_on_cpu=False,
+)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mfnet.bundle import BLOB, ONNX, Bundle
-from mfnet.engines.base import HostEngine, Placement, install_line
+from mfnet.engines.base import Backend, HostEngine, Placement, install_line
 from mfnet.errors import InputError
 from mfnet.media.images import Floats, Pixels
 
@@ -122,3 +122,15 @@ def load(bundle: Bundle, placement: Placement) -> OpenVinoEngine:
         return from_onnx(batch, options)
 
     return OpenVinoEngine(compiler, _options(manifest.precision), placement.threads)
+
+
+BACKEND = Backend(
+    name="cpu",
+    missing=missing,
+    build=build,
+    load=load,
+    gpu_obstacle=None,
+    needs_gpu=False,
+    conventions="openvino",
+    triton=("openvino", ONNX),
+)

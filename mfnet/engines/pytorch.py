@@ -6,12 +6,20 @@ from typing import Any
 
 from mfnet.bundle import PROGRAM, Bundle
 from mfnet.engines import cuda
-from mfnet.engines.base import DeviceEngine, Placement, install_line
+from mfnet.engines.base import Backend, DeviceEngine, Placement, install_line
 from mfnet.media.images import Size
 
 
 def missing() -> str | None:
     return install_line("torch", "export")
+
+
+def _gpu_obstacle(gpu: str | None) -> str | None:
+    if why := cuda.obstacle():
+        return why
+    import torch
+
+    return None if torch.cuda.is_available() else f"{_library()} cannot use CUDA"
 
 
 def _library() -> str:
@@ -73,3 +81,14 @@ def load(bundle: Bundle, placement: Placement) -> TorchEngine:
         program = torch.export.load(bundle.file(PROGRAM))
         module = move_to_device_pass(program, f"cuda:{device.ordinal}").module()
         return TorchEngine(torch.compile(module), bundle.manifest.size, device)
+
+
+BACKEND = Backend(
+    name="torch",
+    missing=missing,
+    build=build,
+    load=load,
+    gpu_obstacle=_gpu_obstacle,
+    precisions=("fp32", "fp16"),  # PyTorch has no INT8 convs on CUDA
+    source=PROGRAM,
+)

@@ -2,69 +2,52 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from mfnet.bundle import Bundle
+from mfnet.bundle import Bundle, Precision
 from mfnet.engines import cuda, onnxruntime, openvino, pytorch, tensorrt, tensorrt_rtx
 from mfnet.engines.base import Backend, Engine, Placement
 from mfnet.errors import BackendUnavailableError, EngineError, InputError, MfnetError, first_line
 
-BACKENDS: dict[str, Backend] = {
-    "tensorrt": tensorrt,
-    "tensorrt-rtx": tensorrt_rtx,
-    "torch": pytorch,
-    "onnxruntime": onnxruntime,
-    "cpu": openvino,
+# In the order that `auto` tries them.
+BACKENDS = {
+    module.BACKEND.name: module.BACKEND
+    for module in (tensorrt, tensorrt_rtx, pytorch, onnxruntime, openvino)
 }
 
 
-def backend(target: str) -> Backend:
+def declared(target: str) -> Backend:
+    """What a target can do, whether or not it is installed."""
     if target not in BACKENDS:
         raise InputError(f"the target {target!r} is unknown; accepted: auto, {', '.join(BACKENDS)}")
-    if problem := BACKENDS[target].missing():
+    return BACKENDS[target]
+
+
+def backend(target: str) -> Backend:
+    """The same, for a target that is about to be used."""
+    if problem := declared(target).missing():
         raise BackendUnavailableError(f"the target {target} cannot be used: {problem}")
     return BACKENDS[target]
 
 
-def runs_here(target: str, gpu: str | None = None) -> bool:
-    if BACKENDS[target].missing():
-        return False
-    if target in ("cpu", "onnxruntime"):
-        return True
-    if not cuda.gpu_count():
-        return False
-    if target == "tensorrt-rtx":
-        here = cuda.compute_capability()
-        return here in tensorrt_rtx.CAPABILITIES and here == tensorrt_rtx.capability(gpu)
-    if target == "torch":
-        import torch
-
-        return torch.cuda.is_available()
-    return True
+@dataclass(frozen=True)
+class Choice:
+    candidates: list[str]  # best first, never empty; the first that builds and starts is the one
+    extra: str | None = None  # for a second bundle, to be taken to an RTX 3090
 
 
-def check_buildable(target: str, precision: str, gpu: str | None) -> None:
-    backend(target)
-    if target == "tensorrt-rtx":
-        tensorrt_rtx.capability(gpu)
-    elif gpu is not None:
-        raise InputError(f"--gpu is for --target tensorrt-rtx; {target} builds for this machine")
-    if target == "tensorrt" and not cuda.gpu_count():
-        raise BackendUnavailableError(
-            "TensorRT builds on the GPU it is for, and there is none here; "
-            "--target tensorrt-rtx --gpu rtx3090 needs none"
-        )
-    if target == "torch" and precision == "int8":
-        raise InputError("PyTorch has no INT8 convs on CUDA; use --fp16, or --target tensorrt")
-
-
-def automatic(precision: str) -> list[str]:
-    """The best target that runs here; with no GPU, also TensorRT-RTX if it is installed."""
-    on_gpu = ["tensorrt", "tensorrt-rtx"] + (["torch"] if precision != "int8" else [])
-    if not onnxruntime.missing() and onnxruntime.has_cuda():
-        on_gpu.append("onnxruntime")
-    best = next(filter(runs_here, [*on_gpu, "cpu", "onnxruntime"]), "cpu")
-    spare = not cuda.gpu_count() and not tensorrt_rtx.missing()
-    return [best, "tensorrt-rtx"] if spare else [best]
+def automatic(precision: Precision, gpu: str | None = None) -> Choice:
+    """What `auto` means here: the targets that run on the GPU, then those that run on the CPU."""
+    able = [found for found in BACKENDS.values() if precision in found.precisions]
+    for_cards = [found for found in able if found.check_card]
+    if gpu is not None:
+        return Choice([found.name for found in for_cards])
+    on_gpu = [found.name for found in able if found.runs_on_gpu()]
+    others = [found for found in able if not found.needs_gpu and found.name not in on_gpu]
+    others.sort(key=lambda found: found.can_use_gpu)  # one made for CPUs alone is fastest there
+    on_cpu = [found.name for found in others if found.runs_here()]
+    extras = [found.name for found in for_cards if cuda.obstacle() and not found.missing()]
+    return Choice(on_gpu + on_cpu or [others[0].name], next(iter(extras), None))
 
 
 @contextmanager
@@ -72,9 +55,10 @@ def as_engine_error(action: str) -> Iterator[None]:
     """Each library has its own exception types; callers get ours."""
     try:
         yield
-    except (MfnetError, OSError):
-        raise
     except Exception as error:
+        # An OSError with no number is a shared library that did not load, not a file's trouble.
+        if isinstance(error, MfnetError) or (isinstance(error, OSError) and error.errno):
+            raise
         raise EngineError(f"cannot {action}: {first_line(error)}") from error
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from mfnet.bundle import INPUT, ONNX, PLAN, Bundle
 from mfnet.engines import cuda, plans
-from mfnet.engines.base import Placement, install_line
+from mfnet.engines.base import Backend, Placement, install_line
 
 
 def missing() -> str | None:
@@ -43,3 +43,14 @@ def load(bundle: Bundle, placement: Placement) -> plans.PlanEngine:
     with cuda.opening(placement.device) as device:
         plans.check_built_for(bundle, gpu=device.name)
         return plans.PlanEngine(tensorrt, bundle, device)
+
+
+BACKEND = Backend(
+    name="tensorrt",
+    missing=missing,
+    build=build,
+    load=load,
+    gpu_obstacle=lambda gpu: cuda.obstacle(),
+    builds_without_gpu=False,
+    triton=("tensorrt", PLAN),
+)

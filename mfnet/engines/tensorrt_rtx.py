@@ -8,7 +8,7 @@ from typing import Any
 
 from mfnet.bundle import INPUT, ONNX, PLAN, Bundle
 from mfnet.engines import cuda, plans
-from mfnet.engines.base import Placement, install_line
+from mfnet.engines.base import Backend, Placement, install_line
 from mfnet.errors import BackendUnavailableError, EngineError, InputError
 
 CAPABILITIES = (75, 80, 86, 89, 120, 121)
@@ -48,6 +48,14 @@ def capability(gpu: str | None) -> int:
     if name in (names := [f"sm{number}" for number in CAPABILITIES]):
         return int(name[2:])
     raise InputError(f"--gpu {gpu} is unknown; give a card like rtx3090, or {', '.join(names)}")
+
+
+def _gpu_obstacle(gpu: str | None) -> str | None:
+    if why := cuda.obstacle():
+        return why
+    if (here := cuda.compute_capability()) not in CAPABILITIES:
+        return f"TensorRT-RTX does not run on {cuda.gpu_name()}"
+    return None if here == capability(gpu) else f"{cuda.gpu_name()} is not like {gpu}"
 
 
 @functools.cache
@@ -133,3 +141,13 @@ def load(bundle: Bundle, placement: Placement) -> plans.PlanEngine:
         eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
         engine.config.dynamic_shapes_kernel_specialization_strategy = eager
         return engine
+
+
+BACKEND = Backend(
+    name="tensorrt-rtx",
+    missing=missing,
+    build=build,
+    load=load,
+    gpu_obstacle=_gpu_obstacle,
+    check_card=capability,
+)

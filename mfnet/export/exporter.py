@@ -19,7 +19,6 @@ from mfnet.engines import targets
 from mfnet.errors import InputError
 from mfnet.export.judge import Judge
 from mfnet.export.pictures import Pictures
-from mfnet.export.profiles import PROFILES
 from mfnet.export.rewrites import rewrite
 from mfnet.export.search import Search
 from mfnet.export.tracing import trace
@@ -60,11 +59,12 @@ class ExportOptions:
 def _targets(options: ExportOptions, precision: Precision) -> list[str]:
     names = [options.target]
     if options.target == "auto":
-        names = ["tensorrt-rtx"] if options.gpu else targets.automatic(precision)
+        choice = targets.automatic(precision, options.gpu)
+        names = choice.candidates[:1] + ([choice.extra] if choice.extra else [])
         log.info("target: %s%s", names[0], ", and tensorrt-rtx for an RTX 3090" * (len(names) > 1))
     for name in names:
-        targets.check_buildable(name, precision, options.gpu)
-        if not targets.runs_here(name, options.gpu):
+        targets.declared(name).check_buildable(precision, options.gpu)
+        if not targets.declared(name).runs_here(options.gpu):
             targets.backend("onnxruntime")  # it stands in for the parity check
     if options.triton:
         check_servable(options.triton)
@@ -133,9 +133,9 @@ def rebuild_bundle(folder: Path, options: ExportOptions) -> Bundle:
     if options.target == "auto" and not options.gpu:
         options = dataclasses.replace(options, target=old.target)
     target = _targets(options, old.precision)[0]
-    if target == "torch" != old.target:
-        raise InputError("the torch target cannot be built from ONNX; export the checkpoint")
-    if old.quantisation and old.quantisation["rules"] != PROFILES[target].name:
+    if targets.declared(target).source not in old.files:
+        raise InputError(f"the {target} target cannot be built from ONNX; export the checkpoint")
+    if old.quantisation and old.quantisation["rules"] != targets.declared(target).conventions:
         raise InputError(
             f"INT8 made for {old.target} does not suit {target}; export the checkpoint"
         )

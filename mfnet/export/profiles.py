@@ -52,8 +52,4 @@ OPENVINO = Profile(
     depthwise=True,
     repeat_after_moves=False,
 )
-# ONNX Runtime gets the very graph that TensorRT does.
-PROFILES = {
-    "cpu": OPENVINO,
-    **dict.fromkeys(("tensorrt", "tensorrt-rtx", "onnxruntime", "torch"), TENSORRT),
-}
+PROFILES = {profile.name: profile for profile in (TENSORRT, OPENVINO)}

@@ -52,7 +52,7 @@ class Search:
             budget,
         )
         self._manifest, self._slim = workshop.manifest, slim
-        self._profile = PROFILES[self._manifest.target]
+        self._profile = PROFILES[workshop.backend.conventions]
         self._int8 = self._manifest.precision == "int8"
         self._target = MARGIN * budget.drift * min(1, judge.mean_probability / _TYPICAL_COVER)
         self._views = pictures.views(SLIMMING_VIEWS if slim else CALIBRATION_VIEWS * self._int8)

@@ -3,14 +3,13 @@
 import shutil
 from pathlib import Path
 
-from mfnet.bundle import INPUT, ONNX, OUTPUT, PLAN, Bundle
+from mfnet.bundle import INPUT, OUTPUT, Bundle
+from mfnet.engines import targets
 from mfnet.errors import InputError
 from mfnet.files import atomic_file, write_text
 
 MODEL = "mfnet"
 _HEADER = "# Written by export-engine --triton.\n"
-# Triton has no TensorRT-RTX or exported-program backend; it serves those bundles' ONNX.
-_BACKENDS = {"tensorrt": ("tensorrt", PLAN), "cpu": ("openvino", ONNX)}
 _CONFIG = """name: "{name}"
 backend: "{backend}"
 default_model_filename: "{file}"
@@ -36,7 +35,7 @@ def write_triton_model(bundle: Bundle, repository: Path) -> Path:
     """Each export is a new version, which Triton serves in place of the last."""
     check_servable(repository)
     manifest, folder = bundle.manifest, repository / MODEL
-    backend, file = _BACKENDS.get(manifest.target, ("onnxruntime", ONNX))
+    backend, file = targets.declared(manifest.target).triton
     version = 1 + max((int(p.name) for p in folder.glob("*") if p.name.isdecimal()), default=0)
     with atomic_file(folder / str(version) / file) as draft:
         shutil.copyfile(bundle.file(file), draft)

@@ -14,7 +14,7 @@ import torch
 
 from mfnet.bundle import ONNX, PROGRAM, Bundle, Manifest, Precision
 from mfnet.engines import onnxruntime, targets
-from mfnet.engines.base import Engine, Placement
+from mfnet.engines.base import Backend, Engine, Placement
 from mfnet.export.graph import Graph
 from mfnet.export.judge import Judge
 from mfnet.export.onnx_file import program_from_graph, write_onnx
@@ -40,8 +40,12 @@ class Workshop:
         return self.bundle.manifest
 
     @property
+    def backend(self) -> Backend:
+        return targets.declared(self.manifest.target)
+
+    @property
     def runs_here(self) -> bool:
-        return targets.runs_here(self.manifest.target, self.gpu)
+        return self.backend.runs_here(self.gpu)
 
     def _clear(self) -> None:
         for path in self.bundle.folder.iterdir():
@@ -53,10 +57,10 @@ class Workshop:
 
     def build(self, graph: Graph) -> None:
         manifest = self.manifest
-        around = manifest.precision == "int8" and PROFILES[manifest.target].half_around
+        around = manifest.precision == "int8" and PROFILES[self.backend.conventions].half_around
         self._clear()
         program = program_from_graph(graph, half=around or manifest.precision == "fp16")
-        if manifest.target == "torch":
+        if self.backend.source == PROGRAM:
             for node in program.graph.nodes:  # these hold this machine's paths
                 node.meta.pop("stack_trace", None)
             torch.export.save(program, self.bundle.folder / PROGRAM)
@@ -64,7 +68,7 @@ class Workshop:
         self._compile()
 
     def build_from(self, source: Bundle) -> None:
-        for name in (ONNX, PROGRAM) if self.manifest.target == "torch" else (ONNX,):
+        for name in {ONNX, self.backend.source}:
             shutil.copyfile(source.file(name), self.bundle.folder / name)
         self._compile()
 
@@ -75,8 +79,7 @@ class Workshop:
     def open(self) -> Segmenter:
         """On the target itself where that runs here and really rounds, else on a CPU stand-in."""
         manifest = self.manifest
-        on_cpu = manifest.target == "onnxruntime" and not onnxruntime.has_cuda()
-        if self.runs_here and not (on_cpu and manifest.precision != "fp32"):
+        if self.backend.rounds_here(manifest.precision, self.gpu):
             return self._segmenter(targets.load(self.bundle, Placement()))
         model = with_explicit_rounding(self.bundle.folder / ONNX)
         engine = onnxruntime.CpuEngine(model, min(3, manifest.max_batch))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mfnet.bundle import Bundle
+from mfnet.engines import targets
 from mfnet.errors import BackendUnavailableError, EngineError, first_line
 from mfnet.jobs.files import Job, Outcome
 from mfnet.runtime.segmenter import Segmenter
@@ -43,12 +44,12 @@ def run_on_ray(
     safe because outputs are written atomically."""
     import ray
 
-    target = Bundle.open(bundle).manifest.target
+    backend = targets.declared(Bundle.open(bundle).manifest.target)
     local = {} if address else {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
     ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
     try:
         cores, gpus = (int(ray.cluster_resources().get(name, 0)) for name in ("CPU", "GPU"))
-        on_gpu = target != "cpu" and (gpus > 0 or target != "onnxruntime")
+        on_gpu = backend.needs_gpu or (backend.can_use_gpu and gpus > 0)
         most = gpus if on_gpu else cores
         actors = actors or (gpus if on_gpu else max(1, cores // _CORES_AN_ACTOR))
         if not 1 <= actors <= most:

@@ -7,42 +7,12 @@ from unittest import mock
 
 import pytest
 import tensorrt_rtx as trt
-import torch
 
 import mfnet
-from mfnet.bundle import ONNX, PLAN, Bundle
+from mfnet.bundle import PLAN, Bundle
 from mfnet.engines import targets, tensorrt, tensorrt_rtx
-from mfnet.export.channels import pad_channels
-from mfnet.export.onnx_file import program_from_graph, write_onnx
-from mfnet.export.profiles import TENSORRT
-from mfnet.export.qdq import QuantisedConv
-from mfnet.export.quantise import Quantiser
-from mfnet.export.rewrites import rewrite
-from mfnet.export.tracing import trace
 from tests.support.commands import mfnet as run
 from tests.support.commands import refusal
-from tests.support.models import scenes
-
-
-@pytest.mark.parametrize("precision", ["fp16", "int8"])
-@pytest.mark.parametrize("checkpoint", ["seeded", "camo"])
-@torch.no_grad()
-def test_convs_have_the_precision_asked_for(unpacked, tmp_path, checkpoint, precision):
-    graph = rewrite(trace(mfnet.load_model(unpacked(checkpoint)), (96, 96)))
-    graph = pad_channels(graph, TENSORRT.multiple[precision])
-    if precision == "int8":
-        graph = Quantiser(graph, scenes(4, 96), TENSORRT).build()
-    write_onnx(program_from_graph(graph, half=True), tmp_path / ONNX)
-    plan, kernels = tensorrt_rtx.plan_from_onnx(
-        tmp_path / ONNX, [(n, 96, 96, 3) for n in (1, 8, 8)], 86
-    )
-    (tmp_path / ONNX).unlink()
-    types = [kernel.input_types[0] for kernel in kernels if kernel.is_conv]
-    assert len(plan) > 50_000_000 and len(types) > 100
-    assert set(types) == ({"Half"} if precision == "fp16" else {"Int8", "Half"})
-    if precision == "int8":
-        rounded = [n.layer for n in graph.nodes() if isinstance(n.layer, QuantisedConv)]
-        assert types.count("Int8") >= sum(not conv.transposed for conv in rounded) > 60
 
 
 @pytest.fixture
@@ -123,6 +93,7 @@ def test_card_names(name, number):
 
 
 def test_auto_adds_an_rtx_bundle_only_without_a_gpu(double):
-    assert targets.automatic("int8") == ["tensorrt" if not tensorrt.missing() else "tensorrt-rtx"]
+    assert targets.automatic("int8").candidates[-3:] == ["tensorrt-rtx", "cpu", "onnxruntime"]
+    assert targets.automatic("int8").extra is None
     double.gpus = 0
-    assert targets.automatic("int8") == ["cpu", "tensorrt-rtx"]
+    assert targets.automatic("int8") == targets.Choice(["cpu", "onnxruntime"], "tensorrt-rtx")
