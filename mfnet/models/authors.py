@@ -1,10 +1,8 @@
-"""The state dict of MFNet's authors: its key names, and how to tell its backbone."""
+"""The state dict of MFNet's authors: their key names, and ours for them."""
 
 import re
 
 from torch import Tensor
-
-from mfnet.models.config import ModelConfig
 
 _UNUSED = re.compile(
     r"resnet\.fc\.|predict5\.|carm\d\.gate\.|mfim\d\.(msca|lat_sa|srpc\.conv3_1)\."
@@ -62,10 +60,6 @@ def _rename(key: str) -> str:
     return key
 
 
-def translate(state: dict[str, Tensor]) -> tuple[ModelConfig, dict[str, Tensor]]:
-    """The configuration that the weights imply, and the weights under our names."""
-    family = "res2net" if "resnet.layer1.0.convs.0.weight" in state else "resnet"
-    depth = 101 if "resnet.layer3.22.conv1.weight" in state else 50
-    deep_stem = "d" if "resnet.conv1.0.weight" in state else ""
-    renamed = {_rename(key): value for key, value in state.items() if not _UNUSED.match(key)}
-    return ModelConfig(backbone=f"{family}{depth}{deep_stem}"), renamed
+def translate(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The weights under our names, less those that the authors store but never use."""
+    return {_rename(key): value for key, value in state.items() if not _UNUSED.match(key)}

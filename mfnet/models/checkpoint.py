@@ -1,9 +1,7 @@
 """Loading and saving weights. Loading downloads nothing and never unpickles code."""
 
-import argparse
 import dataclasses
 import json
-import pickle
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,19 +12,37 @@ from torch import Tensor
 
 from mfnet.errors import CheckpointError, InputError, first_line
 from mfnet.files import atomic_file
-from mfnet.models import authors
+from mfnet.models import authors, recognise
 from mfnet.models.blocks import Network
 from mfnet.models.cinet import CINet
 from mfnet.models.config import ModelConfig
 from mfnet.models.mfnet import MFNet
+from mfnet.models.tensor_files import HEADER
+from mfnet.models.weights import Weights, read_weights
+from mfnet.progress import log
 
 FORMAT = 1
 BUILT_IN = Path(__file__).with_name("mfnet-s.safetensors")
 _ARCHITECTURES = {"mfnet": MFNet, "cinet": CINet}
+# One key that every such network has: the authors' MFNet, our MFNet, and CINet.
+_AUTHORS_KEY = "mfim5.conv1_1.conv.weight"
+_TELLING_KEYS = (_AUTHORS_KEY, "levels.3.shortcut.conv.weight", "unify.0.conv.weight")
+
+
+def _header(model: Network, notes: dict[str, Any] | None = None) -> str:
+    config = dataclasses.asdict(model.config)
+    return json.dumps({"format": FORMAT, "config": config, "notes": notes or {}})
+
+
+def _add_header(model: Network, state: object, prefix: str, metadata: dict[str, Any]) -> None:
+    """`torch.save` keeps a state dict's metadata, so the input size travels with the tensors."""
+    metadata[HEADER] = _header(model)
 
 
 def build_model(config: ModelConfig, *, pretrained: bool = False) -> Network:
-    return _ARCHITECTURES[config.architecture](config, pretrained=pretrained)
+    model = _ARCHITECTURES[config.architecture](config, pretrained=pretrained)
+    model.register_state_dict_post_hook(_add_header)
+    return model
 
 
 def save_model(
@@ -37,33 +53,8 @@ def save_model(
         key: (value.half() if half and value.ndim > 1 else value).cpu().contiguous()
         for key, value in model.state_dict().items()
     }
-    header = {"format": FORMAT, "config": dataclasses.asdict(model.config), "notes": notes or {}}
     with atomic_file(path) as draft:
-        draft.write_bytes(safetensors.torch.save(state, {"mfnet": json.dumps(header)}))
-
-
-def _read(path: Path) -> tuple[Any, str | None]:
-    with path.open("rb") as file:
-        start = file.read(9)
-    if start[8:] == b"{":  # a safetensors header, whatever the file is called
-        with safetensors.safe_open(path, "pt") as stored:
-            header = (stored.metadata() or {}).get("mfnet")
-        return safetensors.torch.load_file(path), header
-    with torch.serialization.safe_globals([argparse.Namespace]):
-        return torch.load(path, map_location="cpu", weights_only=True), None
-
-
-def _tensors(content: Any) -> dict[str, Tensor]:
-    if not isinstance(content, dict):
-        return {}
-    for key in ("state_dict", "model", "model_state_dict"):
-        if isinstance(content.get(key), dict):
-            return _tensors(content[key])
-    return {
-        str(key).removeprefix("_orig_mod.").removeprefix("module."): value
-        for key, value in content.items()
-        if isinstance(value, Tensor)
-    }
+        draft.write_bytes(safetensors.torch.save(state, {HEADER: _header(model, notes)}))
 
 
 def _stored_config(header: str) -> ModelConfig:
@@ -89,31 +80,34 @@ def _check_weights(state: dict[str, Tensor], model: Network) -> None:
         raise InputError(f"{extra[0]} is no part of {model.config.name}")
 
 
-def load_model(path: str | PathLike[str] | None = None) -> Network:
-    """The FP32 network in `path`, on the CPU and in eval mode. None is the built-in mfnet-s."""
+def _identify(path: Path, weights: Weights) -> tuple[ModelConfig, dict[str, Tensor]]:
+    """The configuration, and the tensors under our names."""
+    if weights.header is not None:
+        return _stored_config(weights.header), weights.tensors
+    if _AUTHORS_KEY in weights.tensors:
+        state = authors.translate(weights.tensors)
+        return ModelConfig(backbone=recognise.backbone_of(state)), state
+    config = recognise.config_of(weights.tensors, build_model)
+    log.warning(
+        "%s stores no configuration: reading it as %s on %s, at that model's usual size of %d",
+        *(path, config.name, config.backbone, config.size),
+    )
+    return config, weights.tensors
+
+
+def load_model(path: str | PathLike[str] | None = None, *, ema: bool | None = None) -> Network:
+    """The FP32 network in `path`, on the CPU and in eval mode. None is the built-in mfnet-s.
+
+    `ema` chooses between a file's EMA and raw weights. The default is raw, if it has them.
+    """
     path = BUILT_IN if path is None else Path(path)
-    if not path.is_file():
-        raise CheckpointError(f"there is no checkpoint file at {path}")
-    try:
-        content, header = _read(path)
-    except pickle.UnpicklingError as error:
+    if (weights := read_weights(path, ema=ema, keys=_TELLING_KEYS)) is None:
         raise CheckpointError(
-            f"{path} is not a file of plain tensors, and code is never unpickled; "
-            "save it with torch.save(model.state_dict(), path)"
-        ) from error
-    except Exception as error:  # the readers raise a different type for each kind of damage
-        raise CheckpointError(
-            f"{path} is truncated or is not a checkpoint ({first_line(error)[:80]})"
-        ) from error
-    state = _tensors(content)
+            f"cannot load {path}: it holds neither MFNet's weights nor those of `mfnet train`"
+        )
     try:
-        if header is not None:
-            config = _stored_config(header)
-        elif any(key.startswith("mfim5.") for key in state):
-            config, state = authors.translate(state)
-        else:
-            raise InputError("it holds neither MFNet's weights nor those of `mfnet train`")
         with torch.random.fork_rng(devices=[]):
+            config, state = _identify(path, weights)
             model = build_model(config)
         _check_weights(state, model)
     except (ValueError, KeyError, TypeError) as error:

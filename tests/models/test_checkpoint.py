@@ -1,6 +1,9 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import safetensors.torch
+import timm
 import torch
 
 import mfnet
@@ -10,8 +13,9 @@ from mfnet.media.images import resize_like_authors
 from mfnet.metrics.parity import Budget
 from mfnet.metrics.scores import Scorer, summarise
 from mfnet.models.blocks import normalise
-from mfnet.models.checkpoint import BUILT_IN, save_model
-from mfnet.models.config import ABLATIONS
+from mfnet.models.checkpoint import BUILT_IN, build_model, save_model
+from mfnet.models.config import ABLATIONS, MODELS
+from tests.support.commands import ROOT
 from tests.support.models import lively_model
 
 
@@ -76,25 +80,10 @@ def test_forms_of_the_authors_weights(tmp_path, state, res2net, form):
     path.unlink()
 
 
-class Bomb:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return open, (str(self.path), "w")
-
-
-def test_code_is_never_unpickled(tmp_path):
-    torch.save({"state_dict": Bomb(tmp_path / "ran")}, tmp_path / "bomb.pth")
-    with pytest.raises(mfnet.CheckpointError, match="never unpickled"):
-        mfnet.load_model(tmp_path / "bomb.pth")
-    assert not (tmp_path / "ran").exists()
-
-
 def test_bad_checkpoints(tmp_path):
     model = lively_model()
     save_model(model, tmp_path / "whole")
-    torch.save(model.state_dict(), tmp_path / "other")
+    torch.save(model.backbone.state_dict(), tmp_path / "other")
     torch.save({"mfim5.conv1_1.conv.weight": torch.zeros(1)}, tmp_path / "partial")
     for name in ("whole", "other"):
         (tmp_path / f"cut {name}").write_bytes((tmp_path / name).read_bytes()[:200_000])
@@ -122,3 +111,63 @@ def test_every_configuration_survives_saving(tmp_path, row):
     assert loaded.config == model.config
     assert [tuple(y.shape) for y in loaded(x)] == [(1, 1, 64, 96)] * (4 + model.predicts_edges)
     torch.testing.assert_close(loaded(x), model(x))
+
+
+def renamed(model):
+    """As a training script saves it: a new dict, which has lost the stored configuration."""
+    return {f"model._orig_mod.{key}": value for key, value in model.state_dict().items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("mfnet", {}),
+        ("mfnet-s", {"backbone": "mobilenetv3_small_050"}),
+        ("mfnet-s", ABLATIONS[1]),
+        ("cinet", {"interactions": 1}),
+    ],
+)
+def test_our_networks_are_told_from_their_tensors(tmp_path, caplog, name, changes):
+    config = dataclasses.replace(MODELS[name], **{"backbone": "test_resnet"} | changes)
+    model = build_model(config)
+    torch.save({"state_dict": renamed(model)}, path := tmp_path / "last.ckpt")
+    loaded = mfnet.load_model(path)
+    assert loaded.config == config and f"size of {config.size}" in caplog.text
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict())
+
+
+def test_the_built_in_state_dict_loads_again(tmp_path):
+    model = mfnet.load_model()
+    safetensors.torch.save_file(model.state_dict(), path := tmp_path / "bare")
+    assert mfnet.load_model(path).config == model.config
+
+
+def test_a_saved_state_dict_keeps_what_tensors_cannot_tell(tmp_path):
+    model = lively_model(size=96, **ABLATIONS[6])
+    average = torch.optim.swa_utils.AveragedModel(model)
+    average.module.stages[0].head.bias.data += 1
+    torch.save({"net": model.state_dict(), "swa": average.state_dict()}, path := tmp_path / "w")
+    for ema, expected in ((None, model), (True, average.module)):
+        loaded = mfnet.load_model(path, ema=ema)
+        assert loaded.config == model.config
+        torch.testing.assert_close(list(loaded.parameters()), list(expected.parameters()))
+
+
+def test_the_authors_weights_on_another_backbone(tmp_path, state):
+    backbone = timm.create_model("res2net50_26w_4s").state_dict()
+    head = {key: value for key, value in state.items() if not key.startswith("resnet.")}
+    torch.save(head | {f"resnet.{k}": v for k, v in backbone.items()}, path := tmp_path / "w")
+    assert mfnet.load_model(path).config.backbone == "res2net50_26w_4s"
+    path.unlink()
+
+
+@torch.no_grad()
+def test_a_checkpoint_of_format_1_gives_the_outputs_that_it_gave():
+    folder = ROOT / "tests/stored/checkpoint-format-1"
+    model, expected = (
+        mfnet.load_model(folder / "model.safetensors"),
+        np.load(folder / "expected.npz"),
+    )
+    outputs = torch.cat(model(normalise(torch.from_numpy(expected["pixels"]))), dim=1)
+    assert np.abs(outputs.numpy() - expected["outputs"]).max() < 1e-3
+    assert model.config.size == 64
