@@ -51,6 +51,10 @@ class Manifest:
     files: dict[str, str] = field(default_factory=dict)
     format: int = FORMAT
 
+    def was_checked_by(self, executor: str) -> bool:
+        """Whether this very library and hardware ran the engine when it was built."""
+        return executor == self.parity.get("rebuild_executor", self.parity["executor"])
+
 
 def _manifest_from(stored: dict[str, Any]) -> Manifest:
     """In today's form, whichever format it was stored in."""

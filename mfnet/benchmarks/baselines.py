@@ -6,7 +6,7 @@ from typing import Any
 
 from mfnet.benchmarks.suite import REPORT_FORMAT
 from mfnet.errors import InputError, first_line
-from mfnet.metrics.parity import LABELS
+from mfnet.parity.verdict import LABELS
 
 # The share of a budget by which a parity figure may worsen before that counts.
 _PARITY_SLACK = 0.2

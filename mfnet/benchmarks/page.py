@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from mfnet.benchmarks.suite import Results, WorstCase
 from mfnet.benchmarks.tables import notes, tables
 from mfnet.media.images import Pixels
-from mfnet.metrics.parity import Verdict
 from mfnet.metrics.scores import mean_curve
+from mfnet.parity.verdict import Verdict
 
 _THUMBNAIL_WIDTH = 280
 

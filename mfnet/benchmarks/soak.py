@@ -9,7 +9,7 @@ import psutil
 
 from mfnet.engines import cuda
 from mfnet.media.scenes import camouflage_scene
-from mfnet.metrics.parity import drift
+from mfnet.parity.measures import drift
 from mfnet.runtime.segmenter import Segmenter
 
 

@@ -26,9 +26,10 @@ from mfnet.export.pictures import Case, Pictures, cases_from_folder, generated_c
 from mfnet.files import sha256
 from mfnet.media.images import Pixels, Size
 from mfnet.media.scenes import camouflage_clip
-from mfnet.metrics.parity import Budget, Verdict
 from mfnet.models.blocks import Network
 from mfnet.models.checkpoint import BUILT_IN, load_model
+from mfnet.parity.budget import Budget
+from mfnet.parity.verdict import Verdict
 from mfnet.progress import log
 from mfnet.runtime.segmenter import Segmenter, pipeline_for
 
@@ -247,7 +248,7 @@ def run(plan: Plan) -> Results:
             segmenter = Segmenter(bundle.folder, device=placement.device, threads=placement.threads)
             manifest = bundle.manifest
             facts = {"precision": manifest.precision, "gmacs": manifest.gmacs}
-            budget = Budget(**manifest.parity["budget"])
+            budget = Budget.of(manifest.parity["budget"])
             contenders.append(
                 _Contender(
                     str(bundle.folder), "bundle", stack.enter_context(segmenter), budget, facts

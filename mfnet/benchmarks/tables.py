@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from mfnet.metrics.parity import LABELS
+from mfnet.parity.verdict import LABELS
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 
 
 def describe_bundle(bundle: "Bundle") -> str:
-    from mfnet.metrics.parity import describe
+    from mfnet.parity.verdict import describe
 
     m, parity = bundle.manifest, bundle.manifest.parity
     built_in = "the built-in " if m.checkpoint["path"] is None else ""

@@ -25,12 +25,12 @@ from mfnet.export.tracing import trace
 from mfnet.export.triton import check_servable
 from mfnet.export.workshop import Workshop
 from mfnet.files import sha256
-from mfnet.metrics.parity import Budget
 from mfnet.models.checkpoint import BUILT_IN, load_model
 from mfnet.models.config import check_input_size
 from mfnet.models.eager import best_device
+from mfnet.parity.budget import Budget
+from mfnet.parity.load_check import check_engine
 from mfnet.progress import log
-from mfnet.runtime.reference import check_answers
 
 DEFAULT_BATCH = 8
 
@@ -77,7 +77,7 @@ def export_checkpoint(checkpoint: Path | None, options: ExportOptions) -> list[B
     if (precision == "int8" or options.slim) and not options.calibration:
         flag = "--slim" if options.slim else "--int8"
         raise InputError(f"{flag} needs --calibration DIR, a folder of images like those to come")
-    budget = dataclasses.replace(Budget.default(precision, slimmed=options.slim), **options.limits)
+    budget = Budget.default(precision, slimmed=options.slim, **options.limits)
     names = _targets(options, precision)
     model = load_model(checkpoint)
     config, size = model.config, (options.size or model.config.size,) * 2
@@ -146,8 +146,8 @@ def rebuild_bundle(folder: Path, options: ExportOptions) -> Bundle:
         workshop = Workshop(Bundle(draft, manifest), options.gpu)
         workshop.build_from(source)
         with workshop.open() as segmenter:
-            check_answers(source, segmenter.stream, segmenter.description)
-            rebuilt = {"checked_against_stored_answers_by": segmenter.description}
+            check_engine(source, segmenter.pipeline, segmenter.predict)
+            rebuilt = {"rebuild_executor": segmenter.description}
         (draft / REFERENCE).write_bytes(source.file(REFERENCE).read_bytes())
         manifest.parity = old.parity | rebuilt | {"engine_was_run": workshop.runs_here}
         workshop.bundle.seal()

@@ -1,5 +1,6 @@
 """The eager model's masks for a set of pictures, worked out once, and verdicts against them."""
 
+import dataclasses
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,10 +10,11 @@ import torch
 
 from mfnet.export.pictures import Case
 from mfnet.media.images import Pixels, Size, Truth
-from mfnet.metrics.parity import Budget, Comparison, Verdict, drift
 from mfnet.metrics.scores import Scorer, Scores
 from mfnet.models.blocks import Network
 from mfnet.models.eager import eager_mask
+from mfnet.parity.budget import Budget
+from mfnet.parity.verdict import Comparison, Verdict
 from mfnet.progress import progress
 from mfnet.runtime.segmenter import Segmenter
 
@@ -60,8 +62,11 @@ class Judge:
         for case, (packed, truth, scores), mask in progress(rows, "parity", len(self.cases)):
             reference = packed.array()
             own = Scorer(truth.array().view(bool))(mask) if truth else None
-            area = float(np.mean(reference > 127))
-            found.append(Comparison(case.name, drift(reference, mask), area, scores, own))
+            found.append(
+                dataclasses.replace(
+                    Comparison.of(case.name, reference, mask), reference=scores, candidate=own
+                )
+            )
         return Verdict(found, budget)
 
     def verdict(self, segmenter: Segmenter, budget: Budget) -> Verdict:

@@ -20,7 +20,8 @@ from mfnet.export.quantise import Quantiser
 from mfnet.export.slim.rates import measured_profile
 from mfnet.export.slim.slimmer import Slimmer
 from mfnet.export.workshop import Workshop
-from mfnet.metrics.parity import Budget, Verdict, describe
+from mfnet.parity.budget import Budget
+from mfnet.parity.verdict import Verdict, describe
 from mfnet.progress import log
 
 # The share of the drift budget that the search spends; the rest is for images it has not seen.

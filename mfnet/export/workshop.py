@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mfnet.bundle import ONNX, PROGRAM, Bundle, Manifest, Precision
+from mfnet.bundle import ONNX, PROGRAM, REFERENCE, Bundle, Manifest, Precision
 from mfnet.engines import onnxruntime, targets
 from mfnet.engines.base import Backend, Engine, Placement
 from mfnet.export.graph import Graph
@@ -21,8 +21,9 @@ from mfnet.export.onnx_file import program_from_graph, write_onnx
 from mfnet.export.profiles import PROFILES
 from mfnet.export.strict_half import with_explicit_rounding
 from mfnet.media.scenes import camouflage_scene
-from mfnet.metrics.parity import Budget, Verdict
-from mfnet.runtime.reference import store_answers
+from mfnet.parity.answers import Answers
+from mfnet.parity.budget import Budget
+from mfnet.parity.verdict import Verdict
 from mfnet.runtime.segmenter import Segmenter, pipeline_for
 
 _STAND_IN = "ONNX Runtime on the CPU, rounding as model.onnx says"
@@ -90,7 +91,9 @@ class Workshop:
         """Judge what was built, and note the verdict in the manifest."""
         with self.open() as segmenter:
             verdict = judge.verdict(segmenter, budget)
-            store_answers(self.bundle.folder, segmenter.stream)
+            Answers.of(segmenter.pipeline.logits, self.manifest.size).write(
+                self.bundle.folder / REFERENCE
+            )
         ran = {
             "data": pictures,
             "executor": segmenter.description,

@@ -14,7 +14,6 @@ from mfnet.media.images import Pixels, Size
 from mfnet.runtime.batching import Batcher, MaskFuture
 from mfnet.runtime.counters import Stats
 from mfnet.runtime.frames import Format, as_frame, stream_handle
-from mfnet.runtime.load_check import check_on_load
 from mfnet.runtime.pipeline import Pipeline
 
 
@@ -69,12 +68,16 @@ class Segmenter:
             raise InputError(f"when_full is {when_full!r}; accepted: 'wait', 'drop'")
         engine = targets.load(opened, Placement(device, threads))
         pipeline = pipeline_for(engine, manifest.size, max_batch, manifest.precision)
-        try:
-            check_on_load(opened, pipeline)
-        except BaseException:
-            pipeline.close()
-            raise
         self._start(pipeline, max_delay_ms, max_pending, drop=when_full == "drop")
+        if not manifest.was_checked_by(self.description):
+            from mfnet.parity.load_check import check_engine
+
+            try:
+                check_engine(opened, pipeline, self.predict)
+            except BaseException:
+                self.close()
+                raise
+            pipeline.counters.reset()
 
     @classmethod
     def over(cls, pipeline: Pipeline) -> Self:

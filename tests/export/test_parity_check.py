@@ -15,7 +15,7 @@ from mfnet.engines import targets
 from mfnet.export.judge import Judge
 from mfnet.export.pictures import Case
 from mfnet.media.scenes import camouflage_scene
-from mfnet.metrics.parity import Budget
+from mfnet.parity.budget import Budget
 from mfnet.runtime import host
 from tests.support.commands import refusal
 

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from mfnet.metrics.parity import Budget, Comparison, Verdict
 from mfnet.metrics.scores import Scorer, summarise
 from tests.support.commands import mfnet, refusal
 from tests.support.properties import seeded
@@ -82,20 +81,3 @@ def test_an_unpaired_or_misshapen_map_is_named(tmp_path):
     assert "b.png" in refusal("evaluate", tmp_path / "maps", tmp_path / "masks")
     Image.new("L", (9, 8)).save(tmp_path / "maps/b.png")
     assert "b.png is 9 x 8" in refusal("evaluate", tmp_path / "maps", tmp_path / "masks")
-
-
-@pytest.mark.parametrize(
-    ("drift", "area", "status"),
-    [(0.007, 0.2, "pass"), (0.009, 0.2, "fail"), (0.0, 0.0, "inconclusive"), (np.nan, 0.2, "fail")],
-)
-def test_verdicts(drift, area, status):
-    assert Verdict([Comparison("a", drift, area)] * 3, Budget.default("fp16")).status == status
-
-
-def test_a_lost_score_fails_and_a_gained_one_does_not():
-    truth = np.zeros((20, 20), bool)
-    truth[5:15, 5:15] = True
-    good, bad = (Scorer(truth)(np.roll(truth, n, 0) * np.uint8(255)) for n in (0, 2))
-    budget = Budget.default("int8")
-    assert len(Verdict([Comparison("a", 0, 0.2, good, bad)], budget).misses) == 4
-    assert Verdict([Comparison("a", 0, 0.2, bad, good)], budget).status == "pass"

@@ -10,11 +10,11 @@ import mfnet
 from mfnet.export.judge import Judge
 from mfnet.export.pictures import cases_from_folder
 from mfnet.media.images import resize_like_authors
-from mfnet.metrics.parity import Budget
 from mfnet.metrics.scores import Scorer, summarise
 from mfnet.models.blocks import normalise
 from mfnet.models.checkpoint import BUILT_IN, build_model, save_model
 from mfnet.models.config import ABLATIONS, MODELS
+from mfnet.parity.budget import Budget
 from tests.support.commands import ROOT
 from tests.support.models import lively_model
 

@@ -5,10 +5,10 @@ import onnx
 import torch
 from PIL import Image
 
-from mfnet.bundle import ONNX, Bundle, Manifest
+from mfnet.bundle import ONNX, REFERENCE, Bundle, Manifest
 from mfnet.engines import targets
 from mfnet.engines.base import HostEngine
-from mfnet.runtime.reference import store_answers
+from mfnet.parity.answers import Answers
 
 SIZE = 64, 64
 MIX = np.array([0.03, 0.01, -0.02], np.float32)  # no symmetry between red and blue
@@ -63,7 +63,7 @@ class ToyEngine(HostEngine):
 def write_bundle(folder, target="cpu"):
     folder.mkdir()
     onnx.save(onnx.parser.parse_model(TEXT), folder / ONNX)
-    store_answers(folder, lambda frames: map(expected_mask, frames))
+    Answers.of(network, SIZE).write(folder / REFERENCE)
     manifest = Manifest("toy", "none", {"path": None, "sha256": ""}, SIZE, 4, "fp32", target, 0)
     manifest.parity = {
         "status": "pass",

@@ -16,7 +16,7 @@ from mfnet.export.slim.centring import Centring
 from mfnet.export.slim.narrowing import Narrowing
 from mfnet.export.slim.shortcuts import Shortcut, Shortcuts
 from mfnet.media.images import resize_like_authors
-from mfnet.metrics.parity import drift
+from mfnet.parity.measures import drift
 from mfnet.progress import log, progress
 from mfnet.runtime.host import mask_from_logits
 

@@ -1,0 +1,64 @@
+"""Checking an engine against its bundle's stored answers, wherever parity was not run."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from mfnet.bundle import ONNX, REFERENCE, Bundle
+from mfnet.engines import onnxruntime, openvino
+from mfnet.errors import ParityError
+from mfnet.media.images import Floats, Pixels
+from mfnet.parity.answers import Answers, Infer, scene_logits
+from mfnet.parity.budget import Budget
+from mfnet.progress import log
+
+
+class Executor(Protocol):
+    description: str  # names the library's version and the hardware
+    batch_sizes: tuple[int, ...]
+
+    def logits(self, images: Pixels) -> Floats: ...
+
+
+def _plain_cpu_engine(bundle: Bundle) -> Infer | None:
+    """The bundle's ONNX in floating point, on whichever CPU library is installed."""
+    if not openvino.missing():
+        options = {"INFERENCE_PRECISION_HINT": "f32", "LP_TRANSFORMS_MODE": "NO"}
+        compiled = openvino.core().compile_model(bundle.file(ONNX), "CPU", options)
+        return lambda images: compiled(images)[0]
+    if not onnxruntime.missing():
+        return onnxruntime.CpuEngine(bundle.file(ONNX), 1).run
+    return None
+
+
+def stored_answers(bundle: Bundle) -> Answers:
+    """Format 1 has masks alone. Where they are blank, its ONNX supplies the logits."""
+    answers = Answers.read(bundle.file(REFERENCE))
+    budget = Budget.of(bundle.manifest.parity["budget"])
+    if answers.logits is not None or answers.verdict(list(answers.masks), budget).status == "pass":
+        return answers
+    if infer := _plain_cpu_engine(bundle):
+        logits = Answers.of(infer, bundle.manifest.size, answers.scenes).logits
+        return Answers(answers.scenes, answers.masks, logits)
+    log.warning(
+        "%s stores only blank masks to check this engine by; export it again, or install the "
+        "cpu extra so that its ONNX can be consulted",
+        bundle.folder,
+    )
+    return answers
+
+
+def check_engine(bundle: Bundle, executor: Executor, predict: Callable[[Pixels], Pixels]) -> None:
+    """Every batch size that has a graph of its own, then the runtime's resizing around it."""
+    answers, budget = stored_answers(bundle), Budget.of(bundle.manifest.parity["budget"])
+
+    def require(misses: list[str], where: str) -> None:
+        if misses:
+            raise ParityError(
+                f"{executor.description} gives other masks than those stored in {bundle.folder} "
+                f"({where}: {misses[0]}); export the model again on this machine"
+            )
+
+    for batch in executor.batch_sizes:
+        logits = scene_logits(executor.logits, answers.scenes, bundle.manifest.size, batch)
+        require(answers.misses(logits, budget), f"in a batch of {batch}")
+    require(answers.verdict(list(map(predict, answers.scenes)), budget).misses, "with resizing")
