@@ -1,34 +1,154 @@
-"""Jobs on Ray Data: one segmenter an actor. Paths must mean the same on every node."""
+"""Jobs on Ray actors, each with its own segmenter. Paths must mean the same on every node.
+
+Ray Data would share out the jobs for us, but it repeats a task that kills its worker for ever,
+and the argument that limits this is being withdrawn.
+"""
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mfnet.bundle import Bundle
 from mfnet.engines import targets
-from mfnet.errors import BackendUnavailableError, EngineError, first_line
+from mfnet.errors import BackendUnavailableError, EngineError, InputError, MfnetError, first_line
 from mfnet.jobs.files import Job, Outcome
 from mfnet.runtime.segmenter import Segmenter
 
 Work = Callable[[Segmenter, Iterable[Job]], Iterable[Outcome]]
-_CORES_AN_ACTOR = 4
+_CORES_AN_ACTOR = 4  # few enough to fit most nodes, and each actor holds a copy of the model
+_TRIES = 2  # one death may be a lost node's doing; a second is taken to be the input's
+_DIED = "a Ray worker died twice"
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+
+
+@dataclass(frozen=True)
+class Pool:
+    actors: int
+    threads: int  # the cores that each actor reserves
+    on_gpu: bool
+
+
+def plan_pool(
+    nodes: Sequence[Mapping[str, float]], *, on_gpu: bool, actors: int | None, threads: int | None
+) -> Pool:
+    """Actors that fit the `nodes`' resources one by one, since an actor cannot span two."""
+    for each in [threads] if threads else range(1 if on_gpu else _CORES_AN_ACTOR, 0, -1):
+        room = 0
+        for node in nodes:
+            by_cores = int(node.get("CPU", 0)) // each
+            room += min(by_cores, int(node.get("GPU", 0))) if on_gpu else by_cores
+        if room >= (actors or 1):
+            return Pool(actors or room, each, on_gpu)
+    raise BackendUnavailableError(
+        f"Ray's nodes have room for {room} actor(s) with {each} core(s)"
+        f"{' and a GPU' if on_gpu else ''} each, not {actors or 1}; "
+        "lower --actors or --threads, or add a node"
+    )
 
 
 class _Actor:
-    def __init__(self, bundle: Path, threads: int | None, work: Work) -> None:
-        self._segmenter, self._work = Segmenter(bundle, threads=threads), work
+    def load(self, make: Callable[[], Segmenter], work: Work) -> list[Outcome]:
+        """Not in __init__, where Ray would report a bad bundle as the actor's death."""
+        self._segmenter, self._work = make(), work
+        return []
 
-    def __call__(self, rows: dict[str, Any]) -> dict[str, Any]:
-        pairs = zip(rows["source"], rows["output"], strict=True)
-        jobs = [Job(*(Path(os.fsdecode(path)) for path in pair)) for pair in pairs]
-        errors = [
-            ascii(o.error)[1:-1] if o.error else "" for o in self._work(self._segmenter, jobs)
-        ]
-        return {"index": rows["index"], "error": np.array(errors)}
+    def run(self, jobs: list[Job]) -> list[Outcome]:
+        return list(self._work(self._segmenter, jobs))
+
+
+@dataclass(frozen=True)
+class _Task:
+    jobs: Sequence[Job]  # none: the actor is loading
+    deaths: int = 0
+
+
+@contextmanager
+def _only_gpu(device: int | None) -> Iterator[None]:
+    """A local Ray that is started inside this finds that one GPU, as its number 0."""
+    before = os.environ.get(_VISIBLE_GPUS)
+    if device is not None:
+        chosen = [str(device)] if before is None else before.split(",")[device : device + 1]
+        os.environ[_VISIBLE_GPUS] = "".join(chosen)
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(_VISIBLE_GPUS, None)
+        else:
+            os.environ[_VISIBLE_GPUS] = before
+
+
+@contextmanager
+def _connected(address: str | None, device: int | None) -> Iterator[list[dict[str, float]]]:
+    """Start or join a Ray, and give the resources of each of its nodes."""
+    import ray
+
+    if address and device is not None:
+        raise InputError("--device names a GPU of this machine; drop it, and Ray assigns its own")
+    local = {} if address else {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    with _only_gpu(device):
+        ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
+    try:
+        yield [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    except ray.exceptions.RayError as error:
+        cause = getattr(error, "cause", None) or error
+        if isinstance(cause, MfnetError | OSError):
+            raise cause from None
+        raise EngineError(f"Ray gave up: {first_line(cause)}") from error
+    finally:
+        ray.shutdown()
+
+
+def _absolute(job: Job) -> Job:
+    return replace(job, source=job.source.absolute(), output=job.output.absolute())
+
+
+def _share_out(
+    waiting: deque[_Task], pool: Pool, make: Callable[[], Segmenter], work: Work
+) -> Iterator[Outcome]:
+    """An actor holds one task at a time, so its death is laid to that task alone."""
+    import ray
+
+    remote = ray.remote(num_cpus=pool.threads, num_gpus=int(pool.on_gpu))(_Actor)
+    running: dict[Any, tuple[Any, _Task]] = {}
+
+    def start_actor(deaths: int = 0) -> None:
+        actor = remote.remote()
+        running[actor.load.remote(make, work)] = actor, _Task([], deaths)
+
+    for _ in range(min(pool.actors, len(waiting))):
+        start_actor()
+    while waiting or any(task.jobs for _, task in running.values()):
+        [finished], _ = ray.wait(list(running))
+        actor, task = running.pop(finished)
+        try:
+            outcomes = ray.get(finished)
+        except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
+            ray.kill(actor)  # it may only be out of reach
+            if len(task.jobs) > 1:
+                waiting.extend(_Task([job]) for job in task.jobs)
+            elif task.deaths + 1 < _TRIES:
+                waiting.extend(_Task([job], task.deaths + 1) for job in task.jobs)
+            elif task.jobs:
+                yield Outcome.of(task.jobs[0], f"{_DIED} on it; it may need more memory")
+            else:
+                raise EngineError(f"{_DIED} while loading; try fewer --actors") from error
+            if waiting:
+                start_actor(0 if task.jobs else task.deaths + 1)
+            continue
+        if waiting:
+            following = waiting.popleft()
+            running[actor.run.remote(list(map(_absolute, following.jobs)))] = actor, following
+        else:
+            ray.kill(actor)  # gives its cores and GPU back to the cluster
+        for job, outcome in zip(task.jobs, outcomes, strict=True):
+            yield replace(outcome, job=job)
 
 
 def run_on_ray(
@@ -39,48 +159,21 @@ def run_on_ray(
     address: str | None,
     actors: int | None,
     share: int,
+    device: int | None = None,
+    threads: int | None = None,
 ) -> Iterator[Outcome]:
-    """Actors take `share` jobs at a time. Ray restarts a dead one and repeats its jobs, which is
-    safe because outputs are written atomically."""
-    import ray
-
+    """Actors take `share` jobs at a time. Those of one that dies are repeated one by one, which is
+    safe because outputs are written atomically. So an input that kills its worker fails alone."""
     backend = targets.declared(Bundle.open(bundle).manifest.target)
-    local = {} if address else {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-    ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
-    try:
-        cores, gpus = (int(ray.cluster_resources().get(name, 0)) for name in ("CPU", "GPU"))
-        on_gpu = backend.needs_gpu or (backend.can_use_gpu and gpus > 0)
-        most = gpus if on_gpu else cores
-        actors = actors or (gpus if on_gpu else max(1, cores // _CORES_AN_ACTOR))
-        if not 1 <= actors <= most:
-            raise BackendUnavailableError(
-                f"Ray has {most} {'GPUs' if on_gpu else 'cores'}, and each of "
-                f"{max(actors, 1)} actor(s) needs one"
-            )
-        threads = None if on_gpu else min(_CORES_AN_ACTOR, cores // actors)
-        ray.data.DataContext.get_current().enable_progress_bars = False
-        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-        rows = [
-            {
-                "index": i,
-                "source": os.fsencode(j.source.absolute()),
-                "output": os.fsencode(j.output.absolute()),
-            }
-            for i, j in enumerate(jobs)
-        ]
-        done = ray.data.from_items(rows, override_num_blocks=-(-len(rows) // share)).map_batches(
-            _Actor,
-            fn_constructor_args=(bundle.absolute(), threads, work),
-            compute=ray.data.ActorPoolStrategy(size=actors),
-            batch_size=share,
-            num_cpus=threads or 1,
-            num_gpus=int(on_gpu),
+    with _connected(address, device) as nodes:
+        offered = device is not None or any(node.get("GPU") for node in nodes)
+        on_gpu = backend.needs_gpu or (backend.can_use_gpu and offered)
+        pool = plan_pool(nodes, on_gpu=on_gpu, actors=actors, threads=threads)
+        make = partial(
+            Segmenter,
+            bundle.absolute(),
+            device=None if device is None else 0,
+            threads=threads if on_gpu else pool.threads,
         )
-        for batch in done.iter_batches(batch_size=None):
-            for index, error in zip(batch["index"], batch["error"], strict=True):
-                yield Outcome(jobs[index], str(error) or None)
-    except ray.exceptions.RayError as error:
-        cause = RuntimeError(str(error).strip().splitlines()[-1])
-        raise EngineError(f"Ray gave up: {first_line(cause)}") from error
-    finally:
-        ray.shutdown()
+        tasks = deque(_Task(jobs[start : start + share]) for start in range(0, len(jobs), share))
+        yield from _share_out(tasks, pool, make, work)
