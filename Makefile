@@ -15,12 +15,12 @@ lint: .venv/dev.done
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# make gpu-check IMAGES=dir CALIBRATION=dir [CHECKPOINT=file] [GPU_PYTHON=python3]
+# make gpu-check [CHECKPOINT=file] [IMAGES=dir] [CALIBRATION=dir] [GPU_PYTHON=python3]
 # GPU_PYTHON names an environment that already has the packages; nothing is then installed.
 gpu-check: $(if $(GPU_PYTHON),,.venv/gpu.done)
-	$(or $(GPU_PYTHON),$(BIN)/python) -m mfnet.cli.measure gpu-check \
-		"$(or $(IMAGES),$(error give IMAGES=dir))" "$(or $(CALIBRATION),$(error give CALIBRATION=dir))" \
-		$(if $(CHECKPOINT),--checkpoint "$(CHECKPOINT)")
+	$(or $(GPU_PYTHON),.venv/gpu/bin/python) -m mfnet.cli.measure gpu-check \
+		$(if $(CHECKPOINT),--checkpoint "$(CHECKPOINT)") $(if $(IMAGES),--images "$(IMAGES)") \
+		$(if $(CALIBRATION),--calibration "$(CALIBRATION)")
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -29,12 +29,16 @@ $(BIN)/python:
 	$(BIN)/pip install -q -e ".[export,cpu]"
 	touch $@
 
-# PySODMetrics, the tests' oracle, pins an old NumPy and OpenCV that it does not need.
+# PySODMetrics, the tests' oracle, and PyTriton, whose server they start, pin an old NumPy that
+# neither needs. PyTriton has wheels only for recent Linux; elsewhere its test skips.
 .venv/dev.done: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e ".[dev]"
 	$(BIN)/pip install -q --no-deps pysodmetrics==1.6.2
+	-$(BIN)/pip install -q --no-deps nvidia-pytriton==0.7.0
 	touch $@
 
-.venv/gpu.done: .venv/dev.done
-	$(BIN)/pip install -q -e ".[tensorrt]"
+# An environment of its own, since the two builds of ONNX Runtime overwrite each other.
+.venv/gpu.done: pyproject.toml
+	$(PYTHON) -m venv .venv/gpu
+	.venv/gpu/bin/pip install -q -e ".[export,tensorrt,tensorrt-rtx,onnxruntime-gpu]" pytest
 	touch $@

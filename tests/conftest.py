@@ -66,5 +66,5 @@ def double(monkeypatch):
     from tests.support.device_double import Driver
 
     driver = Driver(gpus=2)
-    monkeypatch.setattr(cuda, "driver", lambda: driver)
+    driver.install(monkeypatch.setattr)
     return driver

@@ -1,18 +1,34 @@
 """mfnet info"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
 import mfnet
 from mfnet.cli.summary import describe_bundle
 
+if TYPE_CHECKING:
+    from mfnet.engines.base import Backend
+
+
+def _state(backend: "Backend", *, any_gpu: bool) -> str:
+    if problem := backend.missing():
+        return problem
+    if backend.runs_on_gpu():
+        return "ready, on the GPU"
+    why = f" ({backend.why_not_on_gpu()})" if any_gpu and backend.can_use_gpu else ""
+    if backend.runs_here():
+        return f"ready, on the CPU{why}"
+    if backend.builds_without_gpu:
+        return f"builds here, but needs a GPU to run{why}"
+    return f"needs a GPU{why}"
+
 
 def info(bundle: Annotated[Path | None, Argument()] = None) -> None:
     """What this machine can run, or what a bundle holds."""
     from mfnet.bundle import Bundle
-    from mfnet.engines import cuda, targets
+    from mfnet.engines import cuda, nvidia, targets
 
     if bundle:
         opened = Bundle.open(bundle)
@@ -22,8 +38,8 @@ def info(bundle: Annotated[Path | None, Argument()] = None) -> None:
         return
     print(f"mfnet-deploy {mfnet.__version__}")
     print("GPUs:", ", ".join(map(cuda.gpu_name, range(cuda.gpu_count()))) or "none")
+    if driver := nvidia.driver():
+        print(f"  {cuda.obstacle() or driver}")
+    print("Targets:")
     for name, backend in targets.BACKENDS.items():
-        idle = (
-            "builds here, but needs a GPU to run" if backend.builds_without_gpu else "needs a GPU"
-        )
-        print(f"  {name:13}", backend.missing() or ("ready" if backend.runs_here() else idle))
+        print(f"  {name:13} {_state(backend, any_gpu=cuda.gpu_count() > 0)}")

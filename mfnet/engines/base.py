@@ -3,19 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any, Literal
 
 from mfnet.bundle import ONNX, Bundle, Precision
 from mfnet.engines.cuda import Device
-from mfnet.errors import BackendUnavailableError, InputError
+from mfnet.errors import BackendUnavailableError, InputError, first_line
 from mfnet.media.images import Floats, Pixels
 
 
 class HostEngine(ABC):
     """Runs on the CPU. `run` is safe to call from several threads."""
 
-    description: str
+    description: str  # all that its numbers depend on: where it differs, a bundle is checked again
     max_batch = 1
     streams = 1  # how many batches it can usefully run at once
 
@@ -27,13 +26,20 @@ class HostEngine(ABC):
 class DeviceEngine(ABC):
     """Runs on `device`'s compute stream. The runtime owns every buffer, copy and graph."""
 
-    description: str
+    description: str  # as a HostEngine's, with the driver
     device: Device
     capturable = True
 
     @abstractmethod
     def bind(self, batch: int, images: int, logits: int) -> Callable[[], None]:
         """A function that enqueues one batch, from and to these device addresses."""
+
+    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """A function that replays, as one CUDA graph, what a function from `bind` enqueues."""
+        return self.device.capture(enqueue)
+
+    def warmed_up(self) -> None:  # noqa: B027
+        """Called once every batch size has run."""
 
 
 Engine = HostEngine | DeviceEngine
@@ -76,9 +82,17 @@ class Backend:
     def can_use_gpu(self) -> bool:
         return self.gpu_obstacle is not None
 
+    def why_not_on_gpu(self, gpu: str | None = None) -> str | None:
+        if self.gpu_obstacle is None:
+            return "it is for CPUs"
+        try:
+            return self.missing() or self.gpu_obstacle(gpu)
+        except (ImportError, OSError) as error:
+            return f"its library does not load: {first_line(error)}"
+
     def runs_on_gpu(self, gpu: str | None = None) -> bool:
         """Whether it would run on a GPU of this machine."""
-        return self.gpu_obstacle is not None and not (self.missing() or self.gpu_obstacle(gpu))
+        return self.why_not_on_gpu(gpu) is None
 
     def runs_here(self, gpu: str | None = None) -> bool:
         return self.runs_on_gpu(gpu) if self.needs_gpu else not self.missing()
@@ -99,17 +113,11 @@ class Backend:
             )
         if self.gpu_obstacle and not self.builds_without_gpu and (why := self.gpu_obstacle(gpu)):
             raise BackendUnavailableError(
-                f"the target {self.name} builds on the GPU it is for, and {why}; "
-                "--target tensorrt-rtx --gpu rtx3090 needs none"
+                f"the target {self.name} builds on the GPU it is for, and {why} "
+                "(--target tensorrt-rtx --gpu rtx3090 needs none)"
             )
         if precision not in self.precisions:
             raise InputError(
                 f"the target {self.name} has no {precision.upper()}; "
                 "use --fp16, or --target tensorrt"
             )
-
-
-def install_line(module: str, extra: str) -> str | None:
-    if find_spec(module):
-        return None
-    return f'{module} is not installed; in the checkout: pip install ".[{extra}]"'

@@ -6,16 +6,23 @@ import importlib
 import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any, Literal
 
 import numpy as np
 
-from mfnet.errors import BackendUnavailableError, EngineError
+from mfnet.engines import nvidia
+from mfnet.engines.extras import install_line
+from mfnet.errors import BackendUnavailableError, EngineError, first_line
 from mfnet.media.images import Pixels
 
 LEGACY_STREAM = 1
 Memory = Literal["device", "pinned", "pageable"]
+_ADVICE = {
+    "CUDA_ERROR_OUT_OF_MEMORY": "close other programs on the GPU, or use a smaller batch or frames",
+    "CUDA_ERROR_NO_DEVICE": "check nvidia-smi and CUDA_VISIBLE_DEVICES",
+    "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH": "the driver was updated, so restart the machine",
+}
 
 
 def driver() -> Any:
@@ -26,7 +33,9 @@ def checked(name: str, result: tuple[Any, ...]) -> Any:
     """The bindings return (status, values...) and never raise."""
     status, *values = result
     if int(status):
-        raise EngineError(f"{name} failed with {getattr(status, 'name', status)}")
+        error = getattr(status, "name", status)
+        advice = f"; {_ADVICE[error]}" if error in _ADVICE else ""
+        raise EngineError(f"{name} failed with {error}{advice}")
     return values[0] if len(values) == 1 else values
 
 
@@ -34,17 +43,22 @@ def call(name: str, *args: Any) -> Any:
     return checked(name, getattr(driver(), name)(*args))
 
 
-def gpu_count() -> int:
+def obstacle() -> str | None:
+    """Why no GPU can be used here, if none can, with the way out."""
+    if (installed := nvidia.driver()) is None:
+        return "there is no NVIDIA GPU here, or no driver for it"
+    if problem := installed.problem or install_line("cuda.bindings", "cuda"):
+        return problem
     try:
         call("cuInit", 0)
-        return int(call("cuDeviceGetCount"))
-    except (ImportError, RuntimeError, EngineError):
-        return 0
+    except (ImportError, RuntimeError, EngineError) as error:
+        return f"CUDA does not start: {first_line(error)}"
+    return None if call("cuDeviceGetCount") else "CUDA finds no GPU"
 
 
-def obstacle() -> str | None:
-    """Why no GPU can be used here, if none can."""
-    return None if gpu_count() else "there is none here"
+def gpu_count() -> int:
+    """Of those that can be used."""
+    return 0 if obstacle() else int(call("cuDeviceGetCount"))
 
 
 def gpu_name(ordinal: int = 0) -> str:
@@ -75,47 +89,59 @@ def compile_kernels(source: str, capability: int) -> bytes:
 
 
 class Buffer:
-    """Memory that grows on demand and is otherwise reused. Pageable is only for comparison."""
+    """Memory that is reused, and grows on demand. Pageable is only for comparison.
+
+    Freeing makes the whole GPU wait, so what it has outgrown is kept until `free`.
+    """
 
     def __init__(self, kind: Memory) -> None:
         self._kind, self.address, self.size = kind, 0, 0
+        self._blocks = ExitStack()
 
-    def reserve(self, size: int) -> int:
-        if size > self.size:
-            self.free()
-            if self._kind == "device":
-                address = call("cuMemAlloc", size)
-            elif self._kind == "pinned":
-                address = call("cuMemHostAlloc", size, 0)
-            else:
-                self._pages = np.empty(size, np.uint8)
-                address = self._pages.ctypes.data
-            self.address, self.size = int(address), size
+    def allocate(self, size: int) -> int:
+        """Exactly this much, for a size that will not change."""
+        size = max(size, 1)
+        if self._kind == "device":
+            address = call("cuMemAlloc", size)
+            self._blocks.callback(call, "cuMemFree", address)
+        elif self._kind == "pinned":
+            address = call("cuMemHostAlloc", size, 0)
+            self._blocks.callback(call, "cuMemFreeHost", address)
+        else:
+            pages = [np.empty(size, np.uint8)]
+            address = pages[0].ctypes.data
+            self._blocks.callback(pages.clear)
+        self.address, self.size = int(address), size
         return self.address
 
+    def reserve(self, size: int) -> int:
+        """At least this much. Sizes double, so growth is rare and wastes under half."""
+        return self.allocate(1 << (size - 1).bit_length()) if size > self.size else self.address
+
     def array(self, shape: tuple[int, ...]) -> Pixels:
-        """A view of host memory, which must not outlive the next `reserve` or `free`."""
+        """A view of host memory, which must not outlive `free`."""
         size = math.prod(shape)
         memory = (ctypes.c_uint8 * size).from_address(self.reserve(size))
         return np.frombuffer(memoryview(memory), np.uint8).reshape(shape)
 
     def free(self) -> None:
-        address, self.address, self.size = self.address, 0, 0
-        if address and self._kind != "pageable":
-            call("cuMemFreeHost" if self._kind == "pinned" else "cuMemFree", address)
+        self.address, self.size = 0, 0
+        self._blocks.close()
 
 
 class Device:
     """Owns all that it makes, until `close`. Use it inside `with device.current():`."""
 
     def __init__(self, ordinal: int | None) -> None:
+        if why := obstacle():
+            raise BackendUnavailableError(
+                f"a GPU is needed, and {why} (without one, export with --target cpu)"
+            )
         self.ordinal, count = ordinal or 0, gpu_count()
         if not 0 <= self.ordinal < count:
-            raise BackendUnavailableError(
-                f"GPU {self.ordinal} is needed and CUDA finds {count} here (is the NVIDIA driver "
-                "installed?); without a GPU, export with --target cpu"
-            )
+            raise BackendUnavailableError(f"GPU {self.ordinal} is needed, and CUDA finds {count}")
         self.name = gpu_name(self.ordinal)
+        self.description = f"{self.name}, with {nvidia.driver()}"
         self._handle = call("cuDeviceGet", self.ordinal)
         self._context = call("cuDevicePrimaryCtxRetain", self._handle)
         self._owned = ExitStack()
@@ -165,16 +191,21 @@ class Device:
         call("cuStreamBeginCapture", self.compute, mode)
         try:
             enqueue()
-        finally:
-            graph = self._own(call("cuStreamEndCapture", self.compute), "cuGraphDestroy")
+        except BaseException:
+            with suppress(EngineError):  # this would only say that the capture was spoilt
+                call("cuGraphDestroy", call("cuStreamEndCapture", self.compute))
+            raise
+        graph = self._own(call("cuStreamEndCapture", self.compute), "cuGraphDestroy")
         runnable = self._own(call("cuGraphInstantiate", graph, 0), "cuGraphExecDestroy")
         return functools.partial(call, "cuGraphLaunch", runnable, self.compute)
 
     def close(self) -> None:
-        with self.current(), self._owned:
-            for stream in (self.upload, self.compute, self.download):
-                call("cuStreamSynchronize", stream)
-        call("cuDevicePrimaryCtxRelease", self._handle)
+        try:
+            with self.current(), self._owned:
+                for stream in (self.upload, self.compute, self.download):
+                    call("cuStreamSynchronize", stream)
+        finally:
+            call("cuDevicePrimaryCtxRelease", self._handle)
 
 
 @contextmanager
@@ -185,14 +216,17 @@ def opening(ordinal: int | None) -> Iterator[Device]:
         with device.current():
             yield device
     except BaseException:
-        device.close()
+        with suppress(EngineError):  # after a fault on the GPU, every call repeats it
+            device.close()
         raise
 
 
 def pinned_array(ordinal: int, shape: tuple[int, ...]) -> Pixels:
     """Page-locked memory that lives as long as the array, or any view of it, does."""
     with opening(ordinal) as device:
-        array = device.buffer("pinned").array(shape)
+        buffer = device.buffer("pinned")
+        buffer.allocate(math.prod(shape))
+        array = buffer.array(shape)
     owner = array.base  # NumPy makes every view of `array` refer to this
     weakref.finalize(owner, device.close).atexit = False
     return array

@@ -8,23 +8,29 @@ from typing import Any
 import numpy as np
 
 from mfnet.bundle import INPUT, ONNX, OUTPUT, Bundle
-from mfnet.engines import cuda
-from mfnet.engines.base import Backend, DeviceEngine, Engine, HostEngine, Placement, install_line
+from mfnet.engines import cuda, nvidia
+from mfnet.engines.base import Backend, DeviceEngine, Engine, HostEngine, Placement
+from mfnet.engines.extras import install_line
+from mfnet.engines.host import once, processor, thread_count
 from mfnet.errors import BackendUnavailableError
 from mfnet.media.images import Floats, Pixels, Size
+from mfnet.progress import log
 
 _CUDA = "CUDAExecutionProvider"
 
 
 def missing() -> str | None:
-    return install_line("onnxruntime", "onnxruntime-gpu" if cuda.gpu_count() else "onnxruntime")
+    return install_line("onnxruntime", "onnxruntime-gpu" if nvidia.driver() else "onnxruntime")
 
 
 def _gpu_obstacle(gpu: str | None) -> str | None:
     import onnxruntime
 
     if _CUDA not in onnxruntime.get_available_providers():
-        return "the ONNX Runtime that is installed is for CPUs"
+        return (
+            "the installed ONNX Runtime is for CPUs; in the checkout: "
+            'pip uninstall onnxruntime onnxruntime-gpu, then pip install ".[onnxruntime-gpu]"'
+        )
     return cuda.obstacle()
 
 
@@ -32,10 +38,16 @@ def has_cuda() -> bool:
     return BACKEND.runs_on_gpu()
 
 
-def build(bundle: Bundle, gpu: str | None) -> dict[str, Any]:
+@once
+def _library() -> str:
     import onnxruntime
 
-    return {"library": f"ONNX Runtime {onnxruntime.__version__}"}
+    onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros(1, np.uint8)).numpy()
+    return f"ONNX Runtime {onnxruntime.__version__}"
+
+
+def build(bundle: Bundle, gpu: str | None) -> dict[str, Any]:
+    return {"library": _library()}
 
 
 def session(model: Path | bytes, provider: Any, threads: int | None = None) -> Any:
@@ -43,16 +55,15 @@ def session(model: Path | bytes, provider: Any, threads: int | None = None) -> A
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
-    options.intra_op_num_threads = threads or 0
+    options.intra_op_num_threads = thread_count(threads)
     # Idle workers would spin on the cores that resizing and decoding need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(model, options, [provider], enable_fallback=0)
 
 
 class CpuEngine(HostEngine):
-    description = "ONNX Runtime on the CPU"
-
     def __init__(self, model: Path | bytes, max_batch: int, threads: int | None = None) -> None:
+        self.description = f"{_library()} on the CPU, {processor()}"
         self._session = session(model, "CPUExecutionProvider", threads)
         self.max_batch, self._lock = max_batch, threading.Lock()
 
@@ -67,6 +78,7 @@ class CudaEngine(DeviceEngine):
     def __init__(self, model: Path, size: Size, device: cuda.Device) -> None:
         import onnxruntime
 
+        self.description = f"{_library()} on {device.description}"
         onnxruntime.preload_dlls()
         stream = str(device.compute)
         options = {"device_id": device.ordinal, "user_compute_stream": stream, "use_tf32": 0}
@@ -80,7 +92,6 @@ class CudaEngine(DeviceEngine):
         self._options = onnxruntime.RunOptions()
         self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         self.device, self._size = device, size
-        self.description = f"ONNX Runtime on {device.name}"
 
     def bind(self, batch: int, images: int, logits: int) -> Callable[[], None]:
         binding, gpu, size = self._session.io_binding(), self.device.ordinal, self._size
@@ -91,9 +102,13 @@ class CudaEngine(DeviceEngine):
 
 def load(bundle: Bundle, placement: Placement) -> Engine:
     model, manifest = bundle.file(ONNX), bundle.manifest
-    if placement.device is None and not has_cuda():
+    if placement.device is None and (why := _gpu_obstacle(None)):
+        if nvidia.driver():
+            log.warning("%s runs on the CPU, since %s", bundle.folder, why)
         return CpuEngine(model, manifest.max_batch, placement.threads)
     with cuda.opening(placement.device) as device:
+        if why := _gpu_obstacle(None):
+            raise BackendUnavailableError(why)
         return CudaEngine(model, manifest.size, device)
 
 

@@ -2,42 +2,32 @@
 
 import threading
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from mfnet.bundle import BLOB, ONNX, Bundle
-from mfnet.engines.base import Backend, HostEngine, Placement, install_line
+from mfnet.bundle import BLOB, ONNX, Bundle, Manifest
+from mfnet.engines import stored
+from mfnet.engines.base import Backend, HostEngine, Placement
+from mfnet.engines.extras import install_line
+from mfnet.engines.host import thread_count
+from mfnet.engines.openvino_cpu import FLOATS, int8_saturates, machine
+from mfnet.engines.openvino_cpu import core as core
 from mfnet.errors import InputError
 from mfnet.media.images import Floats, Pixels
+from mfnet.progress import log
 
 Options = dict[str, Any]
 Compiler = Callable[[int, Options], Any]  # from a batch size and options to a compiled model
 # OpenVINO's code generator otherwise takes INT8 residual adds away from their convs.
 NO_SNIPPETS = {"SNIPPETS_MODE": "DISABLE"}
+_QDQ_IN_FLOAT = NO_SNIPPETS | {"LP_TRANSFORMS_MODE": "NO"}
+_SAFE_WEIGHT_LIMIT = 64  # 2 x 255 x 64 fits 16 bits
 
 
 def missing() -> str | None:
     return install_line("openvino", "cpu")
-
-
-@cache
-def core() -> Any:
-    import openvino
-
-    return openvino.Core()
-
-
-@cache
-def _machine() -> dict[str, str]:
-    """What a compiled model is tied to."""
-    import openvino
-
-    name = core().get_property("CPU", "FULL_DEVICE_NAME").strip()
-    features = " ".join(core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"))
-    library = f"OpenVINO {openvino.__version__.split('-')[0]}"
-    return {"library": library, "cpu": name, "features": features}
 
 
 def compiler_for(read: Callable[[], Any]) -> Compiler:
@@ -51,18 +41,28 @@ def compiler_for(read: Callable[[], Any]) -> Compiler:
     return compile_model
 
 
-def _options(precision: str) -> Options:
-    if precision == "int8":
+def _weights_overflow(manifest: Manifest) -> bool:
+    """Bundles that state no limit have weights of the whole 8 bits."""
+    if manifest.precision != "int8":
+        return False
+    limit = (manifest.quantisation or {}).get("weight_limit", 127)
+    return limit > _SAFE_WEIGHT_LIMIT and int8_saturates()
+
+
+def _options(manifest: Manifest) -> Options:
+    if _weights_overflow(manifest):
+        return _QDQ_IN_FLOAT
+    if manifest.precision == "int8":
         return NO_SNIPPETS
-    return {"INFERENCE_PRECISION_HINT": "f32"} if precision == "fp32" else {}
+    return {FLOATS: "f32"} if manifest.precision == "fp32" else {}
 
 
 def build(bundle: Bundle, gpu: str | None) -> dict[str, Any]:
     """Also stores the model as compiled for this machine, which then loads several times faster."""
     compiler = compiler_for(lambda: core().read_model(bundle.folder / ONNX))
-    compiled = compiler(1, _options(bundle.manifest.precision))
+    compiled = compiler(1, _options(bundle.manifest))
     (bundle.folder / BLOB).write_bytes(compiled.export_model().getbuffer())
-    return dict(_machine())
+    return dict(machine())
 
 
 class _Compiled:
@@ -84,14 +84,15 @@ class OpenVinoEngine(HostEngine):
         # Pinning would make two segmenters, or two processes, fight for the same cores.
         self._options = options | {
             "ENABLE_CPU_PINNING": False,
-            "INFERENCE_NUM_THREADS": threads or 0,
+            "INFERENCE_NUM_THREADS": thread_count(threads),
         }
         self._compiler, self._compiling = compiler, threading.Lock()
         self._compiled = {(1, True): self._compile(1, alone=True)}
         get = self._compiled[1, True].compiled.get_property
         self.streams = min(8, get("INFERENCE_NUM_THREADS"))
-        floats = get("INFERENCE_PRECISION_HINT").get_type_name()
-        self.description = f"OpenVINO on {_machine()['cpu']}, with {floats} floats"
+        floats = get(FLOATS).get_type_name()
+        self.description = "{library} on {cpu} ({instructions})".format_map(machine())
+        self.description += f", with {floats} floats"
 
     def _compile(self, batch: int, alone: bool) -> _Compiled:
         streams = {"NUM_STREAMS": 1 if alone else self.streams}
@@ -109,19 +110,37 @@ class OpenVinoEngine(HostEngine):
         return np.asarray((self._compiled.get(key) or self._compiled[stand_in])(images))
 
 
-def load(bundle: Bundle, placement: Placement) -> OpenVinoEngine:
-    if placement.device is not None:
-        raise InputError(f"{bundle.folder} is a CPU bundle, so it takes no device")
-    manifest, path = bundle.manifest, bundle.file(ONNX)
-    from_onnx = compiler_for(lambda: core().read_model(path))
-    blob = bundle.file(BLOB).read_bytes() if manifest.engine == _machine() else None
+def _compiler_from_blob(bundle: Bundle) -> Compiler:
+    """The blob is for single frames, which is all that the runtime sends; benchmarks send more."""
+    blob, onnx = stored.read(bundle, BLOB), stored.HeldFile(bundle, ONNX)
+    from_onnx = compiler_for(lambda: core().read_model(onnx.read()))
 
     def compiler(batch: int, options: Options) -> Any:
-        if blob and batch == 1:
+        if batch == 1:
             return core().import_model(blob, "CPU", options)
         return from_onnx(batch, options)
 
-    return OpenVinoEngine(compiler, _options(manifest.precision), placement.threads)
+    return compiler
+
+
+def load(bundle: Bundle, placement: Placement) -> OpenVinoEngine:
+    if placement.device is not None:
+        raise InputError(f"{bundle.folder} is a CPU bundle, so it takes no device")
+    manifest, options = bundle.manifest, _options(bundle.manifest)
+    # Bundle format 1 does not record the instructions, but OpenVINO refuses a blob for others.
+    if manifest.engine.items() <= machine().items() and not _weights_overflow(manifest):
+        with suppress(RuntimeError):
+            return OpenVinoEngine(_compiler_from_blob(bundle), options, placement.threads)
+    model = core().read_model(stored.read(bundle, ONNX))
+    engine = OpenVinoEngine(compiler_for(model.clone), options, placement.threads)
+    if _weights_overflow(manifest):
+        engine.description += ", and INT8 in floating point"
+        log.warning(
+            "%s runs in floating point, since its INT8 weights overflow on a processor without "
+            "VNNI; a new export of the model would be faster here",
+            bundle.folder,
+        )
+    return engine
 
 
 BACKEND = Backend(

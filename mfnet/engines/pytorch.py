@@ -1,12 +1,15 @@
 """The `torch` target: the rewritten network as an exported program, compiled on the GPU."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
 from mfnet.bundle import PROGRAM, Bundle
 from mfnet.engines import cuda
-from mfnet.engines.base import Backend, DeviceEngine, Placement, install_line
+from mfnet.engines.base import Backend, DeviceEngine, Placement
+from mfnet.engines.extras import install_line
+from mfnet.errors import BackendUnavailableError
 from mfnet.media.images import Size
 
 
@@ -19,7 +22,7 @@ def _gpu_obstacle(gpu: str | None) -> str | None:
         return why
     import torch
 
-    return None if torch.cuda.is_available() else f"{_library()} cannot use CUDA"
+    return None if torch.cuda.is_available() else f"the installed {_library()} cannot use CUDA"
 
 
 def _library() -> str:
@@ -35,8 +38,8 @@ def build(bundle: Bundle, gpu: str | None) -> dict[str, Any]:
 class TorchEngine(DeviceEngine):
     """`network` maps a CUDA tensor of bytes to logits.
 
-    Its intermediate tensors come from a private pool, so nothing else in the process is handed
-    memory that a captured graph still writes to.
+    PyTorch captures its own graphs, since its allocator must know of a capture. It then keeps the
+    memory that a graph writes to away from everything else in the process.
     """
 
     def __init__(self, network: Callable[[Any], Any], size: Size, device: cuda.Device) -> None:
@@ -44,9 +47,17 @@ class TorchEngine(DeviceEngine):
 
         self._network, self._size, self.device = network, size, device
         self._stream = torch.cuda.ExternalStream(device.compute, device.ordinal)
-        with torch.cuda.device(device.ordinal):
-            self._pool = torch.cuda.MemPool()
-        self.description = f"{_library()} on {device.name}"
+        self._pool = torch.cuda.graph_pool_handle()  # the graphs never overlap, so they share it
+        self._graphs: list[Any] = []
+        cudnn = torch.backends.cudnn.version()
+        self.description = f"{_library()} and cuDNN {cudnn} on {device.description}"
+        device.on_close(self._release)
+
+    def _release(self) -> None:
+        import torch
+
+        self._graphs.clear()
+        torch.cuda.empty_cache()  # what it cached for our stream is of no use to any other
 
     def _tensor(self, address: int, shape: tuple[int, ...], kind: str) -> Any:
         import torch
@@ -64,13 +75,34 @@ class TorchEngine(DeviceEngine):
         def enqueue() -> None:
             with (
                 torch.no_grad(),
-                torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+                torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False),
                 torch.cuda.stream(self._stream),
-                torch.cuda.use_mem_pool(self._pool, self.device.ordinal),
             ):
                 target.copy_(self._network(source))
 
         return enqueue
+
+    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        import torch
+
+        graph, index = torch.cuda.CUDAGraph(), len(self._graphs)
+        # torch.cuda.graph would hide a failure's cause, and leave our stream as the current one.
+        with torch.cuda.stream(self._stream):
+            graph.capture_begin(self._pool, capture_error_mode="relaxed")
+            try:
+                enqueue()
+            except BaseException:
+                with suppress(RuntimeError):
+                    graph.capture_end()
+                raise
+            graph.capture_end()
+        self._graphs.append(graph)
+
+        def replay() -> None:
+            with torch.cuda.stream(self._stream):
+                self._graphs[index].replay()
+
+        return replay
 
 
 def load(bundle: Bundle, placement: Placement) -> TorchEngine:
@@ -78,6 +110,8 @@ def load(bundle: Bundle, placement: Placement) -> TorchEngine:
     from torch.export.passes import move_to_device_pass
 
     with cuda.opening(placement.device) as device:
+        if why := _gpu_obstacle(None):
+            raise BackendUnavailableError(why)
         program = torch.export.load(bundle.file(PROGRAM))
         module = move_to_device_pass(program, f"cuda:{device.ordinal}").module()
         return TorchEngine(torch.compile(module), bundle.manifest.size, device)

@@ -1,13 +1,15 @@
 """The targets by name: which can be had on this machine, and the one entry to each."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from mfnet.bundle import Bundle, Precision
-from mfnet.engines import cuda, onnxruntime, openvino, pytorch, tensorrt, tensorrt_rtx
+from mfnet.engines import cuda, nvidia, onnxruntime, openvino, pytorch, tensorrt, tensorrt_rtx
 from mfnet.engines.base import Backend, Engine, Placement
-from mfnet.errors import BackendUnavailableError, EngineError, InputError, MfnetError, first_line
+from mfnet.errors import BackendUnavailableError, EngineError, InputError, MfnetError
+from mfnet.progress import log
 
 # In the order that `auto` tries them.
 BACKENDS = {
@@ -46,8 +48,29 @@ def automatic(precision: Precision, gpu: str | None = None) -> Choice:
     others = [found for found in able if not found.needs_gpu and found.name not in on_gpu]
     others.sort(key=lambda found: found.can_use_gpu)  # one made for CPUs alone is fastest there
     on_cpu = [found.name for found in others if found.runs_here()]
-    extras = [found.name for found in for_cards if cuda.obstacle() and not found.missing()]
+    if nvidia.driver():
+        _explain(able[: able.index(BACKENDS[on_gpu[0]])] if on_gpu else able, bool(on_gpu))
+    # ONNX Runtime stands in for the parity check of a plan that cannot run here.
+    wants_extra = cuda.obstacle() and BACKENDS[onnxruntime.BACKEND.name].runs_here()
+    extras = [found.name for found in for_cards if wants_extra and not found.missing()]
     return Choice(on_gpu + on_cpu or [others[0].name], next(iter(extras), None))
+
+
+def _explain(passed_over: list[Backend], uses_gpu: bool) -> None:
+    """On a machine with an NVIDIA driver, say why the better targets were not taken."""
+    if why := cuda.obstacle():
+        log.warning("the GPU is not used, since %s", why)
+        return
+    level = logging.INFO if uses_gpu else logging.WARNING
+    for found in passed_over:
+        if found.can_use_gpu:
+            log.log(level, "%s cannot use the GPU: %s", found.name, found.why_not_on_gpu())
+
+
+def cause_of(error: BaseException) -> str:
+    """The start of a library's error, on one line. OpenVINO's begin with its own call stack."""
+    lines = (line for line in str(error).splitlines() if not line.startswith("Exception from "))
+    return " ".join(" ".join(lines).split())[:400] or type(error).__name__
 
 
 @contextmanager
@@ -59,7 +82,7 @@ def as_engine_error(action: str) -> Iterator[None]:
         # An OSError with no number is a shared library that did not load, not a file's trouble.
         if isinstance(error, MfnetError) or (isinstance(error, OSError) and error.errno):
             raise
-        raise EngineError(f"cannot {action}: {first_line(error)}") from error
+        raise EngineError(f"cannot {action}: {cause_of(error)}") from error
 
 
 def build(bundle: Bundle, gpu: str | None) -> None:

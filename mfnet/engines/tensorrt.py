@@ -3,8 +3,10 @@
 from typing import Any
 
 from mfnet.bundle import INPUT, ONNX, PLAN, Bundle
-from mfnet.engines import cuda, plans
-from mfnet.engines.base import Backend, Placement, install_line
+from mfnet.engines import caches, cuda, nvidia, plans
+from mfnet.engines.base import Backend, Placement
+from mfnet.engines.extras import install_line
+from mfnet.errors import EngineError
 
 
 def missing() -> str | None:
@@ -18,22 +20,30 @@ def _library() -> str:
 
 
 def build(bundle: Bundle, gpu: str | None) -> dict[str, Any]:
-    from platformdirs import user_cache_path
+    import tensorrt
     from polygraphy.backend import trt as polygraphy
+    from polygraphy.exception import PolygraphyException
 
     facts = {"library": _library(), "gpu": cuda.gpu_name()}
-    cache = (
-        user_cache_path("mfnet-deploy", ensure_exists=True) / f"{' '.join(facts.values())}.cache"
-    )
-    # Strongly typed: precision is what the ONNX says, in TensorRT 10 as in 11.
-    network = polygraphy.NetworkFromOnnxPath(str(bundle.folder / ONNX), strongly_typed=True)
-    config = polygraphy.CreateConfig(
-        profiles=[polygraphy.Profile().add(INPUT, *plans.profile_shapes(bundle))],
-        load_timing_cache=str(cache) if cache.exists() else None,
-    )
-    plan = polygraphy.engine_bytes_from_network(network, config, save_timing_cache=str(cache))
+    profiles = [
+        polygraphy.Profile().add(INPUT, *shapes)
+        for shapes in plans.profiles(plans.profile_shapes(bundle))
+    ]
+    # Polygraphy's own loader would give TensorRT a second logger.
+    builder, network, parser = plans.network_from_onnx(tensorrt, bundle.folder / ONNX)
+    # It clears TF32. The optimisation level stays at the default: a higher one times more kernels
+    # for every layer of both profiles, and export may build several candidates.
+    config = polygraphy.create_config(builder, network, profiles=profiles)
+    path = caches.path_for("tensorrt-timing", f"{facts} {nvidia.driver()}")
+    timings = config.create_timing_cache(caches.read(path)) or config.create_timing_cache(b"")
+    config.set_timing_cache(timings, ignore_mismatch=False)
+    try:
+        plan = polygraphy.engine_bytes_from_network((builder, network, parser), config)
+    except PolygraphyException as error:
+        raise EngineError(plans.failure(tensorrt, "build a plan")) from error
+    caches.write(path, bytes(timings.serialize()))
     (bundle.folder / PLAN).write_bytes(plan)
-    return facts
+    return facts | {"profiles": len(profiles)}
 
 
 def load(bundle: Bundle, placement: Placement) -> plans.PlanEngine:

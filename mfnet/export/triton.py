@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from mfnet.bundle import INPUT, OUTPUT, Bundle
+from mfnet.bundle import INPUT, OUTPUT, Bundle, Manifest
 from mfnet.engines import targets
 from mfnet.errors import InputError
 from mfnet.files import atomic_file, write_text
@@ -16,8 +16,21 @@ default_model_filename: "{file}"
 max_batch_size: {batch}
 input [ {{ name: "{input}" data_type: TYPE_UINT8 dims: [ {height}, {width}, 3 ] }} ]
 output [ {{ name: "{output}" data_type: TYPE_FP32 dims: [ 1, {height}, {width} ] }} ]
-dynamic_batching {{ max_queue_delay_microseconds: 2000 }}
+{scheduling}
 """
+
+
+def _scheduling(backend: str, manifest: Manifest) -> tuple[int, str]:
+    """The largest batch, and how Triton is to run batches."""
+    if backend == "openvino":
+        # This backend compiles for max_batch_size, and rejects or pads any smaller batch. A CPU
+        # gains little from batches, so each request is one frame.
+        return 1, "instance_group [ { kind: KIND_CPU } ]"
+    lines = ["dynamic_batching { max_queue_delay_microseconds: 2000 }"]
+    if backend == "tensorrt":  # it takes, of those listed, the profile nearest to each batch
+        profiles = ", ".join(f'"{n}"' for n in range(manifest.engine.get("profiles", 1)))
+        lines.append(f"instance_group [ {{ kind: KIND_GPU profile: [ {profiles} ] }} ]")
+    return manifest.max_batch, "\n".join(lines)
 
 
 def check_servable(repository: Path) -> None:
@@ -39,9 +52,16 @@ def write_triton_model(bundle: Bundle, repository: Path) -> Path:
     version = 1 + max((int(p.name) for p in folder.glob("*") if p.name.isdecimal()), default=0)
     with atomic_file(folder / str(version) / file) as draft:
         shutil.copyfile(bundle.file(file), draft)
-    sizes = {"batch": manifest.max_batch, "height": manifest.size[0], "width": manifest.size[1]}
+    batch, scheduling = _scheduling(backend, manifest)
+    sizes = {"batch": batch, "height": manifest.size[0], "width": manifest.size[1]}
     config = _CONFIG.format(
-        name=MODEL, backend=backend, file=file, input=INPUT, output=OUTPUT, **sizes
+        name=MODEL,
+        backend=backend,
+        file=file,
+        input=INPUT,
+        output=OUTPUT,
+        scheduling=scheduling,
+        **sizes,
     )
     write_text(folder / "config.pbtxt", _HEADER + config)
     return folder / str(version)

@@ -12,6 +12,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
@@ -20,8 +21,10 @@ import numpy as np
 from mfnet.engines import cuda
 from mfnet.engines.base import DeviceEngine
 from mfnet.engines.cuda import call
-from mfnet.errors import InputError
+from mfnet.engines.targets import cause_of
+from mfnet.errors import EngineError, InputError
 from mfnet.media.images import Floats, Pixels, Size
+from mfnet.progress import log
 from mfnet.runtime.counters import Counters
 from mfnet.runtime.frames import LUMA, DeviceArray, Frame, dense_strides, rgb_from_yuv_matrix
 from mfnet.runtime.pipeline import Pipeline, non_finite
@@ -85,34 +88,53 @@ class GpuPipeline(Pipeline):
         self._free: list[_Slot] = []
         self._stages = _Stages(self.device, self._host)
         self._enqueuing = threading.Lock()
+        self.capture_error: str | None = None  # why some batch sizes have no graph
         self._launchers: dict[int, Callable[[], None]] = {}
         try:
             with self.device.current():
                 self._prepare(engine)
         except BaseException:
-            self.close()
+            with suppress(EngineError):  # after a fault on the GPU, every call repeats it
+                self.close()
             raise
 
     def _prepare(self, engine: DeviceEngine) -> None:
         device, pixels = self.device, math.prod(self._size)
         self._shrink, self._enlarge = device.kernels(KERNELS, ("shrink", "enlarge"))
-        self._images = device.buffer().reserve(self.max_batch * pixels * 3)
-        self._logits = device.buffer().reserve(self.max_batch * pixels * 4)
+        self._images = device.buffer().allocate(self.max_batch * pixels * 3)
+        self._logits = device.buffer().allocate(self.max_batch * pixels * 4)
         call("cuMemsetD8Async", self._images, 128, self.max_batch * pixels * 3, device.compute)
         self._matrices: dict[str, int] = {}
         for format in LUMA:
             matrix = np.ascontiguousarray(rgb_from_yuv_matrix(format), np.float32)
-            self._matrices[format] = address = device.buffer().reserve(matrix.nbytes)
+            self._matrices[format] = address = device.buffer().allocate(matrix.nbytes)
             call("cuMemcpyHtoDAsync", address, matrix.ctypes.data, matrix.nbytes, device.compute)
             call("cuStreamSynchronize", device.compute)
         powers = (2**n for n in range((self.max_batch - 1).bit_length()))
         for batch in (*powers, self.max_batch):
             enqueue = engine.bind(batch, self._images, self._logits)
-            for _ in range(2):  # whatever an engine sets up lazily must precede the capture
-                enqueue()
-                call("cuStreamSynchronize", device.compute)
-            self._launchers[batch] = device.capture(enqueue) if engine.capturable else enqueue
+            self._launchers[batch] = self._launcher(engine, enqueue)
+        engine.warmed_up()
         self._engine, self.batch_sizes = engine, tuple(self._launchers)
+
+    def _launcher(self, engine: DeviceEngine, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """A graph's replay if that can be had, else `enqueue` itself."""
+
+        def prove(launch: Callable[[], None]) -> Callable[[], None]:
+            launch()
+            call("cuStreamSynchronize", self.device.compute)
+            return launch
+
+        for _ in range(2):  # whatever an engine sets up lazily must precede the capture
+            prove(enqueue)
+        if not engine.capturable or self.capture_error:
+            return enqueue
+        try:
+            return prove(engine.capture(enqueue))
+        except Exception as error:
+            self.capture_error = cause_of(error)
+        log.warning("running with no CUDA graph, which is slower: %s", self.capture_error)
+        return prove(enqueue)
 
     def _await_producer(self, array: DeviceArray, stream: int, slot: _Slot) -> None:
         where = cuda.driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL

@@ -3,19 +3,21 @@ typedef long long i64;
 typedef unsigned char u8;
 
 // Pillow's bilinear filter along one axis: a triangle that widens when shrinking.
+// Places are counted in units of 1 / (2 to) of a source pixel, so they are whole numbers: exact,
+// with no doubles, which a GeForce computes at 1/64 of its speed. They fit 32 bits while
+// from x to is under 2^29.
 struct Taps {
     int first, count;
     float start, step, gain;
 
-    __device__ Taps(int index, i64 from, i64 to) {
-        double scale = (double)from / to, support = scale > 1 ? scale : 1;
-        double centre = (index + 0.5) * scale;
-        int end = (int)(centre + support + 0.5);
-        first = (int)(centre - support + 0.5);
+    __device__ Taps(int index, int from, int to) {
+        int pixel = 2 * to, support = 2 * (from > to ? from : to), centre = (2 * index + 1) * from;
+        int end = (centre + support + to) / pixel;
+        first = (centre - support + to) / pixel;
         if (first < 0) first = 0;
-        count = (end < from ? end : (int)from) - first;
-        start = (float)((first - centre + 0.5) / support);
-        step = (float)(1 / support);
+        count = (end < from ? end : from) - first;
+        start = (float)(first * pixel + to - centre) / support;
+        step = (float)pixel / support;
         gain = 1;
         float sum = 0;
         for (int tap = 0; tap < count; tap++) sum += weight(tap);

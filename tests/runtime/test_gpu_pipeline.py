@@ -1,9 +1,11 @@
 """What only the GPU path does, on the device double."""
 
+import re
 import time
 
 import numpy as np
 import pytest
+from cuda.bindings.driver import CUresult
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -52,6 +54,7 @@ def test_the_hosts_resize_changes_few_bytes():
 @pytest.mark.parametrize("pinned", [True, False])
 def test_batches_replay_graphs(double, pinned):
     with start(double, pinned=pinned) as segmenter:
+        double.replays = 0  # each graph is tried once at the start
         for n, mask in enumerate(segmenter.stream(map(frame, range(40)))):
             assert_mask_of(mask, frame(n))
         assert double.replays == segmenter.stats.batches < 40
@@ -111,7 +114,7 @@ def test_few_buffers_stage_every_frame(double):
         for n, mask in enumerate(segmenter.stream(map(frame, range(40)))):
             assert_mask_of(mask, frame(n))
         pinned = [block.size for block, ordinal in double.memory.values() if ordinal is None]
-    assert pinned.count(frame(0).size) == 2
+    assert sum(size >= frame(0).size for size in pinned) == 2
 
 
 def test_dlpack_with_strides(double):
@@ -157,3 +160,73 @@ def test_a_cpu_bundle_refuses_gpu_memory(double, toy_bundle):
 def test_the_double_checks_calls_against_the_real_bindings(double):
     with pytest.raises((TypeError, AssertionError)):
         cuda.call("cuMemAlloc", "many bytes")
+
+
+@pytest.mark.parametrize("size", [(32, 96), (96, 32)])
+def test_a_rectangular_input(double, monkeypatch, size):
+    monkeypatch.setattr(toy, "SIZE", size)
+    frames = [frame(n, (40 + 30 * n, 200 - 20 * n)) for n in range(8)]
+    with start(double) as segmenter:
+        for mask, rgb in zip(segmenter.stream(frames), frames, strict=True):
+            assert_mask_of(mask, rgb)
+
+
+def test_the_widest_frame_shrinks_as_in_pillow(double):
+    seen, size = [], (8, 2048)
+    rgb = np.random.default_rng(0).integers(0, 256, (3, 16_384, 3), np.uint8)
+    engine = DoubleEngine(double, lambda x: seen.append(x[0].copy()) or toy.network(x), size)
+    with mfnet.Segmenter.over(GpuPipeline(engine, size, 1)) as segmenter:
+        segmenter.predict(rgb)
+    assert np.abs(seen[-1].astype(int) - resize_like_authors(rgb, size)).max() <= 1
+
+
+class Synchronising(DoubleEngine):
+    def bind(self, batch, images, logits):
+        enqueue = super().bind(batch, images, logits)
+        return lambda: (enqueue(), cuda.call("cuStreamSynchronize", self.device.compute))
+
+
+@pytest.mark.parametrize(
+    ("kind", "failing", "cause"),
+    [
+        (Synchronising, None, "cuStreamSynchronize failed with .*CAPTURE_UNSUPPORTED"),
+        (DoubleEngine, "cuGraphInstantiate", "cuGraphInstantiate failed with .*NOT_SUPPORTED"),
+        (DoubleEngine, "cuGraphLaunch", "cuGraphLaunch failed with .*NOT_SUPPORTED"),
+    ],
+)
+def test_a_failed_capture_falls_back_and_keeps_its_cause(double, caplog, kind, failing, cause):
+    double.failing[failing] = CUresult.CUDA_ERROR_NOT_SUPPORTED
+    pipeline = GpuPipeline(kind(double, toy.network, toy.SIZE), toy.SIZE, 4)
+    with mfnet.Segmenter.over(pipeline) as segmenter:
+        for n, mask in enumerate(segmenter.stream(map(frame, range(10)))):
+            assert_mask_of(mask, frame(n))
+    (warning,) = caplog.messages
+    assert re.search(cause, warning)
+    assert not double.live and not double.memory
+
+
+def test_too_little_memory_to_start(double):
+    double.capacity = 100_000
+    with pytest.raises(mfnet.EngineError, match=r"OUT_OF_MEMORY; .*smaller batch"):
+        start(double)
+    assert not double.live and not double.memory
+
+
+def test_a_frame_too_large_for_the_gpu_fails_alone(double):
+    with start(double) as segmenter:
+        double.capacity = double.used + 2**20
+        futures = [segmenter.submit(rgb) for rgb in (frame(0), frame(1, (900, 2000)), frame(2))]
+    assert "OUT_OF_MEMORY" in str(futures[1].exception())
+    for n in (0, 2):
+        assert_mask_of(futures[n].result(), frame(n))
+    assert not double.live and not double.memory
+
+
+def test_growing_frames_free_nothing_and_seldom_allocate(double):
+    with start(double) as segmenter:
+        segmenter.predict(frame(0, (100, 100)))
+        before = double.calls["cuMemAlloc"]
+        for height in range(100, 200, 3):
+            assert_mask_of(segmenter.predict(frame(0, (height, 100))), frame(0, (height, 100)))
+        assert double.calls["cuMemFree"] == double.calls["cuMemFreeHost"] == 0
+        assert double.calls["cuMemAlloc"] - before < 12  # of 68, if each size had its own

@@ -1,9 +1,11 @@
 """A CUDA driver with no GPU behind it.
 
 Device memory is host memory, and the real kernel source runs, compiled for the CPU. Each stream
-is a thread that dawdles at random, so a missing wait gives a wrong mask.
+is a thread that dawdles at random, so a missing wait gives a wrong mask. It can also be an
+old driver, run out of memory, or fail a call, and a capture forbids what a real one does.
 """
 
+import collections
 import ctypes
 import functools
 import itertools
@@ -18,7 +20,7 @@ from pathlib import Path
 import numpy as np
 from cuda.bindings import driver as real
 
-from mfnet.engines import cuda
+from mfnet.engines import cuda, nvidia
 from mfnet.engines.base import DeviceEngine
 from mfnet.runtime.gpu import KERNELS
 
@@ -55,6 +57,7 @@ def view(address, shape, dtype=np.uint8):
 class Stream:
     def __init__(self, delay):
         self.tasks, self.capturing, self.delay = queue.SimpleQueue(), None, delay
+        self.spoilt = False
         threading.Thread(target=self.work, daemon=True).start()
 
     def work(self):
@@ -80,6 +83,14 @@ class Driver:
         self.live, self.memory, self.replays, self.checked = {}, {}, 0, set()
         self.numbers, self.local = itertools.count(100), threading.local()
         self.legacy = Stream(delay)
+        self.version = nvidia.Driver(13_000, "580.65.06")
+        self.capacity = 2**34  # bytes, of device and pinned memory together
+        self.failing = {}  # by a call's name, the status that it returns
+        self.calls = collections.Counter()
+
+    def install(self, set_attribute):
+        set_attribute(cuda, "driver", lambda: self)
+        set_attribute(nvidia, "driver", lambda: self.version)
 
     def __getattr__(self, name):
         if not name.startswith("cu"):
@@ -90,7 +101,8 @@ class Driver:
             self.check_signature(name, args)
             free = ("cuInit", "cuDevice", "cuCtxPush")
             assert name.startswith(free) or self.contexts, f"{name} with no current context"
-            result = method(*args)
+            self.calls[name] += 1
+            result = self.failing[name] if name in self.failing else method(*args)
             if isinstance(result, real.CUresult):
                 return result, None
             return (0, *result) if isinstance(result, tuple) else (0, result)
@@ -132,6 +144,13 @@ class Driver:
         self.memory[block.ctypes.data] = block, ordinal
         return block.ctypes.data
 
+    @property
+    def used(self):
+        return sum(block.size for block, _ in list(self.memory.values()))
+
+    def out_of_memory(self, size):
+        return self.used + size > self.capacity and real.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+
     def copy(self, target, source, size, stream):
         for address in () if self.idle else (target, source):
             if found := self.find(address):
@@ -146,7 +165,7 @@ class Driver:
     _MemcpyHtoDAsync = _MemcpyDtoHAsync = _MemcpyDtoDAsync = copy
 
     def _Init(self, flags):
-        return None
+        return None if self.gpus else real.CUresult.CUDA_ERROR_NO_DEVICE
 
     def _DeviceGetCount(self):
         return self.gpus
@@ -174,10 +193,10 @@ class Driver:
         return self.contexts.pop()
 
     def _MemAlloc(self, size):
-        return self.allocate(size, self.contexts[-1] - 1)
+        return self.out_of_memory(size) or self.allocate(size, self.contexts[-1] - 1)
 
     def _MemHostAlloc(self, size, flags):
-        return self.allocate(size, ordinal=None)
+        return self.out_of_memory(size) or self.allocate(size, ordinal=None)
 
     def _MemFree(self, address):
         del self.memory[address]
@@ -185,7 +204,7 @@ class Driver:
     _MemFreeHost = _MemFree
 
     def _MemGetInfo(self):
-        return 2**34 - sum(block.size for block, _ in self.memory.values()), 2**34
+        return self.capacity - self.used, self.capacity
 
     def _PointerGetAttribute(self, attribute, address):
         if (found := self.find(address)) is None:
@@ -205,7 +224,9 @@ class Driver:
         self.live.pop(stream).tasks.put(None)
 
     def _StreamSynchronize(self, stream):
-        assert self.stream(stream).capturing is None, "synchronised inside a capture"
+        if self.stream(stream).capturing is not None:
+            self.stream(stream).spoilt = True
+            return real.CUresult.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
         assert self.stream(stream).mark().wait(60)
 
     def _EventCreate(self, flags):
@@ -222,10 +243,12 @@ class Driver:
             self.stream(stream).put(reached.wait)
 
     def _StreamBeginCapture(self, stream, mode):
-        self.stream(stream).capturing = []
+        self.stream(stream).capturing, self.stream(stream).spoilt = [], False
 
     def _StreamEndCapture(self, stream):
         tasks, self.stream(stream).capturing = self.stream(stream).capturing, None
+        if self.stream(stream).spoilt:
+            return real.CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
         return self.make(tasks)
 
     def _GraphInstantiate(self, graph, flags):

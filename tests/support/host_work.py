@@ -8,7 +8,6 @@ import time
 import numpy as np
 
 import mfnet
-from mfnet.engines import cuda
 from mfnet.runtime.gpu import GpuPipeline
 from tests.support.device_double import DoubleEngine, Driver
 
@@ -30,7 +29,7 @@ def milliseconds(segmenter, empty, distinct):
 
 if __name__ == "__main__":
     driver = Driver(delay=0, idle=True)
-    cuda.driver = lambda: driver
+    driver.install(setattr)
     with mfnet.Segmenter.over(
         GpuPipeline(DoubleEngine(driver, None, (416, 416)), (416, 416), 8)
     ) as segmenter:
