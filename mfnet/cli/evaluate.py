@@ -13,7 +13,9 @@ Json = Annotated[Path | None, Option("--json", help="Also write the figures to t
 
 
 def evaluate(
-    folders: Annotated[list[Path], Argument(metavar="PRED_DIR... GT_DIR")], json_file: Json = None
+    folders: Annotated[list[Path], Argument(metavar="PRED_DIR... GT_DIR")],
+    json_file: Json = None,
+    merge_labels: Annotated[bool, Option(help="Every non-zero label is foreground.")] = False,
 ) -> None:
     """Score one or more folders of maps against their masks."""
     from mfnet.metrics.evaluate import evaluate_folders
@@ -22,13 +24,17 @@ def evaluate(
     *predictions, truths = folders
     if not predictions:
         raise InputError("give a folder of maps, then the folder of masks")
-    summaries = dict(zip(map(str, predictions), evaluate_folders(predictions, truths), strict=True))
-    print(f"protocol: {PROTOCOL}")
-    for name, summary in summaries.items():
-        print(f"{name}: {summary['images']} images")
-        print(
-            "\n".join(f"  {key:11}{value:.4f}" for key, value in summary.items() if key != "images")
-        )
+    found = evaluate_folders(predictions, truths, merge_labels=merge_labels)
+    protocol = PROTOCOL.replace("cut above 128", "cut above 0") if merge_labels else PROTOCOL
+    print(f"protocol: {protocol}")
+    records = {}
+    for folder, summary in zip(predictions, found, strict=True):
+        resized = f", {summary['resized']} resized to their masks" if summary["resized"] else ""
+        print(f"{folder}: {summary['images']} images{resized}")
+        for key, value in summary.items():
+            if key not in ("images", "resized"):
+                print(f"  {key:11}{value:.4f}")
+        records[str(folder)] = {**summary, "protocol": protocol}
     if json_file:
-        content = summaries if len(summaries) > 1 else summaries[str(predictions[0])]
+        content = records if len(records) > 1 else records[str(predictions[0])]
         write_text(json_file, json.dumps(content, indent=2) + "\n")

@@ -1,14 +1,19 @@
 """Reading and writing single pictures, upright and in 8 bits."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import cv2
 import numpy as np
+import pi_heif
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
+from PIL.ExifTags import Base as Tag
 
 from mfnet.errors import InputError, first_line
 from mfnet.files import atomic_file
+from mfnet.media.depth import eight_bit
 
 Pixels = NDArray[np.uint8]
 Floats = NDArray[np.float32]
@@ -17,10 +22,21 @@ Size = tuple[int, int]  # height and width
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".gif"}
-    | {".ppm", ".pgm", ".heic"}
+    | {".ppm", ".pgm", ".heic", ".heif", ".hif"}
 )
 MAX_PIXELS = 80_000_000
 MAX_SIDE = 16_384
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+pi_heif.register_heif_opener()
 
 
 def check_size(width: int, height: int) -> None:
@@ -31,63 +47,55 @@ def check_size(width: int, height: int) -> None:
         )
 
 
-def _open(path: Path) -> Image.Image:
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Decoders raise a different type for each kind of damage; callers get InputError."""
     try:
-        with Image.open(path) as image:
-            check_size(*image.size)
-            upright = ImageOps.exif_transpose(image)
-            upright.format = image.format
-            return upright
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read {path}: {first_line(error)}") from error
+        yield
+    except Exception as error:
+        raise InputError(f"cannot read {name}: {first_line(error)}") from error
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    if image.mode == "F":
-        raise InputError("floating-point pictures have no fixed range; save as 8 or 16 bits")
-    if image.mode.startswith("I"):  # Pillow's own conversion would clip at 255
-        return Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    return image.convert("RGBA") if image.mode == "P" else image
+def orientation(image: Image.Image) -> int:
+    """EXIF's orientation, 1 to 8. Where it cannot be read, viewers show the picture as stored."""
+    with suppress(Exception):
+        if (stated := int(image.getexif()[Tag.Orientation])) in _TO_UPRIGHT:
+            return stated
+    return 1
+
+
+def open_upright(path: Path, decode: Callable[[Image.Image], Image.Image]) -> Image.Image:
+    """What `decode` makes of the file, loaded and turned as its EXIF orientation says.
+
+    `ImageOps.exif_transpose` also rewrites the other tags, and fails on odd ones.
+    """
+    with Image.open(path) as file:
+        check_size(*file.size)
+        image = decode(file)
+        image.load()
+        turn = 1 if file.format == "TIFF" else orientation(file)  # TIFF's decoders turn it
+        if turn != 1:
+            image = image.transpose(_TO_UPRIGHT[turn])
+        image.format = file.format
+        return image
+
+
+def _rgb(image: Image.Image) -> Pixels:
+    if image.mode == "P":  # Pillow warns if a palette's transparency is dropped in one step
+        image = image.convert("RGBA")
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def rgb_from_pillow(image: Image.Image) -> Pixels:
     """HxWx3 uint8, as the pixels are stored. Alpha is ignored."""
-    return np.asarray(image if image.mode == "RGB" else _eight_bit(image).convert("RGB"))
+    with reading("the Pillow image"):
+        return _rgb(eight_bit(image))
 
 
 def read_image(path: Path) -> Pixels:
     """HxWx3 uint8 RGB, turned as its EXIF orientation says."""
-    return rgb_from_pillow(_open(path))
-
-
-def read_map(path: Path) -> Pixels:
-    """A predicted map as HxW uint8."""
-    return np.asarray(_eight_bit(_open(path)).convert("L"))
-
-
-def read_truth(path: Path, *, merge_labels: bool = False) -> Truth:
-    """A ground-truth mask as HxW bool.
-
-    Grey masks are cut above 128, as the field's scoring does. Masks that can only be label
-    maps (small numbers, or colours in a lossless file) count every label as foreground, and
-    `merge_labels` says so for any lossless mask.
-    """
-    image = _open(path)
-    if image.format in ("JPEG", "MPO"):
-        return np.asarray(image.convert("L")) > 128
-    if image.mode in ("L", "F") or image.mode.startswith("I"):
-        values = np.asarray(image)
-    else:
-        rgba = np.asarray(image.convert("RGBA"))
-        values = rgba[..., :3].max(axis=2)
-        merge_labels |= bool((values != rgba[..., :3].min(axis=2)).any())
-        if rgba[..., 3].min() < 255:  # drawn on a transparent canvas
-            alpha = rgba[..., 3]
-            values = np.minimum(values, alpha) if values.any() else alpha
-    peak = values.max()
-    if merge_labels or peak <= 128:
-        return np.asarray(values > (peak / 2 if image.mode == "F" else 0))
-    return np.asarray(values > (128 if peak <= 255 else peak / 2))
+    with reading(path):
+        return _rgb(open_upright(path, eight_bit))
 
 
 def write_png(path: Path, mask: Pixels) -> None:

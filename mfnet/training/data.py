@@ -11,7 +11,8 @@ from torch.utils.data import Dataset
 
 from mfnet.media.augment import background_crop, flipped, perturbed
 from mfnet.media.folders import Sample
-from mfnet.media.images import Pixels, read_map, resize_like_authors
+from mfnet.media.images import Pixels, resize_like_authors
+from mfnet.media.labels import read_map
 from mfnet.training.recipe import Recipe
 
 
@@ -39,7 +40,8 @@ class TrainingViews(Dataset[tuple[Pixels, Pixels]]):
         rgb, truth = self.samples[index].read(merge_labels=self.recipe.merge_labels)
         targets = [] if truth is None else [truth * np.uint8(255)]
         if self.teacher_maps:
-            targets.append(read_map(self.teacher_maps[index]))
+            taught = read_map(self.teacher_maps[index])
+            targets.append(cv2.resize(taught, rgb.shape[1::-1]))  # as `read` may have the picture
         return rgb, np.asarray(cv2.addWeighted(targets[0], 0.5, targets[-1], 0.5, 0))
 
     def __getitem__(self, position: int) -> tuple[Pixels, Pixels]:

@@ -43,8 +43,9 @@ def test_published_maps(shared, tmp_path, name):
     folder = shared / "data/metrics" / name
     done = mfnet("evaluate", folder / "preds", folder / "GT", "--json", tmp_path / "scores.json")
     expected = json.loads((folder / "expected.json").read_text())
-    assert json.loads((tmp_path / "scores.json").read_text()) == pytest.approx(expected, abs=1e-6)
-    assert "protocol" in done.stdout
+    found = json.loads((tmp_path / "scores.json").read_text())
+    assert f"protocol: {found.pop('protocol')}" in done.stdout
+    assert found == pytest.approx(expected | {"resized": 0}, abs=1e-6)
 
 
 @seeded
@@ -79,5 +80,5 @@ def test_an_unpaired_or_misshapen_map_is_named(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         Image.new("L", (8, 8)).save(tmp_path / name)
     assert "b.png" in refusal("evaluate", tmp_path / "maps", tmp_path / "masks")
-    Image.new("L", (9, 8)).save(tmp_path / "maps/b.png")
-    assert "b.png is 9 x 8" in refusal("evaluate", tmp_path / "maps", tmp_path / "masks")
+    Image.new("L", (30, 8)).save(tmp_path / "maps/b.png")
+    assert "b.png is 30 x 8" in refusal("evaluate", tmp_path / "maps", tmp_path / "masks")
