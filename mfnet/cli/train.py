@@ -22,7 +22,9 @@ def train(
     backbone: Annotated[str | None, Option(help="A timm model name.")] = None,
     pretrained: Annotated[bool, Option(help="Download the backbone's ImageNet weights.")] = True,
     init: Annotated[str | None, Option(help="Fine-tune this checkpoint, or 'built-in'.")] = None,
+    ema: Annotated[bool | None, Option(help="--init's EMA weights, or its raw ones.")] = None,
     teacher: Annotated[Path | None, Option(help="Distil from this checkpoint.")] = None,
+    teacher_ema: Annotated[bool | None, Option(help="Likewise for --teacher.")] = None,
     ablation: Annotated[int | None, Option(min=1, max=11, help="A row of the paper.")] = None,
     size: int | None = None,
     epochs: int | None = None,
@@ -56,6 +58,10 @@ def train(
     logging.getLogger("timm").setLevel(logging.ERROR)  # it lists the classifier that we drop
     if output.exists():
         raise InputError(f"{output} exists and is never overwritten; choose another -o")
+    if (ema is not None and not init) or (teacher_ema is not None and not teacher):
+        raise InputError("--ema needs --init, and --teacher-ema needs --teacher")
+    if teacher and not teacher.is_file():
+        raise InputError(f"there is no checkpoint file at {teacher}")
     samples = find_samples(data)
     if validation:
         held = find_samples(validation)
@@ -63,7 +69,7 @@ def train(
         samples, held = hold_back(samples, holdout if samples[0].mask else 0)
     torch.manual_seed(seed)
     if init:
-        network = load_model(None if init == "built-in" else init)
+        network = load_model(None if init == "built-in" else init, ema=ema)
         if backbone or ablation or model not in (None, network.config.name):
             raise InputError(f"--init fixes the network, here {network.config.name}; drop the rest")
         network.config = dataclasses.replace(network.config, **_given(size=size))
@@ -93,6 +99,7 @@ def train(
         recipe,
         validation=held,
         teacher=teacher,
+        teacher_ema=teacher_ema,
         compiled=compiled,
         half=half,
     )

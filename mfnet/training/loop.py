@@ -2,8 +2,6 @@
 
 import dataclasses
 import itertools
-import json
-import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +12,6 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from mfnet.errors import InputError, MfnetError
-from mfnet.files import atomic_file
 from mfnet.media.folders import Sample
 from mfnet.metrics.scores import Scorer, summarise
 from mfnet.models.blocks import Network, normalise
@@ -24,7 +21,8 @@ from mfnet.progress import log, progress
 from mfnet.training.data import TrainingViews
 from mfnet.training.losses import total_loss
 from mfnet.training.recipe import Recipe
-from mfnet.training.teacher import teacher_maps
+from mfnet.training.run import Run
+from mfnet.training.teacher import teacher_maps, teacher_name
 
 SAVE_EVERY_SECONDS = 60.0
 VALIDATIONS = 4
@@ -62,48 +60,6 @@ def _freeze(model: Network) -> list[nn.Module]:
     return [norm for norm in norms if not norm.weight.requires_grad]
 
 
-class _Run:
-    """Everything that a killed run needs to go on, kept in one file beside the output."""
-
-    def __init__(self, model: Network, recipe: Recipe, samples: int, output: Path) -> None:
-        self.model, self.recipe, self.samples = model, recipe, samples
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in model.parameters() if p.ndim == 4]},
-            {"params": [p for p in model.parameters() if p.ndim != 4], "weight_decay": 0},
-        ]
-        self.optimiser = torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
-        self.step, self.seconds = 0, 0.0
-        self.path = output.with_name(output.name + ".resume")
-        self.identity = json.dumps(
-            [dataclasses.asdict(model.config), dataclasses.asdict(recipe), samples]
-        )
-        if self.path.exists():
-            self._resume()
-
-    @property
-    def done(self) -> float:
-        by_steps = self.step * self.recipe.batch / self.samples / (self.recipe.epochs or math.inf)
-        return max(by_steps, self.seconds / 60 / (self.recipe.minutes or math.inf))
-
-    def _resume(self) -> None:
-        state = torch.load(self.path, map_location="cpu", weights_only=True)
-        if state["identity"] != self.identity:
-            raise InputError(
-                f"{self.path} is from a run with other settings; repeat that command, "
-                "or delete the file to start afresh"
-            )
-        self.model.load_state_dict(state["model"])
-        self.optimiser.load_state_dict(state["optimiser"])
-        self.step, self.seconds = state["step"], state["seconds"]
-        log.info("resuming at step %d (%.0f%% done)", self.step, 100 * self.done)
-
-    def save(self) -> None:
-        state = {"identity": self.identity, "step": self.step, "seconds": self.seconds}
-        weights = {"model": self.model.state_dict(), "optimiser": self.optimiser.state_dict()}
-        with atomic_file(self.path) as draft:
-            torch.save(state | weights, draft)
-
-
 def train(
     model: Network,
     samples: Sequence[Sample],
@@ -112,6 +68,7 @@ def train(
     *,
     validation: Sequence[Sample] = (),
     teacher: Path | None = None,
+    teacher_ema: bool | None = None,
     compiled: bool = False,
     half: bool = False,
 ) -> dict[str, Any]:
@@ -124,13 +81,16 @@ def train(
     if validation and validation[0].mask is None:
         raise InputError(f"validation needs masks, and {validation[0].image} has none")
     for sample in progress([*samples, *validation], "checking files"):
-        sample.read()
-    maps = teacher_maps(teacher, samples, output.parent / "teacher-maps") if teacher else []
+        sample.read(merge_labels=recipe.merge_labels)
 
     device = best_device()
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     frozen = _freeze(model) if recipe.freeze else []
-    run = _Run(model, recipe, len(samples), output)
+    run = Run(
+        model, recipe, samples, teacher_name(teacher, teacher_ema) if teacher else None, output
+    )
+    cache = output.parent / "teacher-maps"
+    maps = teacher_maps(teacher, samples, cache, ema=teacher_ema) if teacher else []
     run.save()  # an unwritable output shows now, not after hours
     batches = DataLoader(
         TrainingViews(samples, maps, model.config.size, recipe),
@@ -177,6 +137,7 @@ def train(
     notes = {
         "recipe": dataclasses.asdict(recipe),
         "images": len(samples),
+        "resized": sum(sample.is_resized() for sample in samples),
         "steps": run.step,
         "validation": validate(model, validation, recipe.merge_labels) if validation else None,
     }

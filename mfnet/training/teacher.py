@@ -11,11 +11,17 @@ from mfnet.models.eager import best_device, eager_mask, fast_autocast
 from mfnet.progress import progress
 
 
-def teacher_maps(checkpoint: Path, samples: Sequence[Sample], cache: Path) -> list[Path]:
+def teacher_name(checkpoint: Path, ema: bool | None) -> str:
+    return f"{sha256(checkpoint)[:16]}-{'ema' if ema else 'default'}"
+
+
+def teacher_maps(
+    checkpoint: Path, samples: Sequence[Sample], cache: Path, *, ema: bool | None = None
+) -> list[Path]:
     """One PNG a sample, named by the content of teacher and picture, so none can go stale."""
     device = best_device()
-    teacher = load_model(checkpoint).to(device)
-    folder = cache / sha256(checkpoint)[:16]
+    teacher = load_model(checkpoint, ema=ema).to(device)
+    folder = cache / teacher_name(checkpoint, ema)
     paths = [folder / f"{sha256(sample.image)[:24]}.png" for sample in samples]
     missing = {path: s for path, s in zip(paths, samples, strict=True) if not path.exists()}
     with fast_autocast(device):

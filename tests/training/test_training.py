@@ -8,7 +8,7 @@ from PIL import Image
 
 import mfnet
 from mfnet.media.folders import find_samples
-from mfnet.models.checkpoint import BUILT_IN, build_model
+from mfnet.models.checkpoint import BUILT_IN, build_model, save_model
 from mfnet.models.config import MODELS
 from mfnet.training import loop, losses, teacher
 from mfnet.training.data import TrainingViews
@@ -98,6 +98,44 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
         loop.train(lively_model(), samples, tmp_path / "cut", recipe)
     loop.train(resumed := lively_model(dropout=0.5), samples, tmp_path / "cut", recipe)
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict())
+
+
+def test_resuming_notices_other_weights_teacher_or_data(tmp_path, monkeypatch):
+    for name, first in (("data", 0), ("moved", 0), ("other", 5), ("relabelled", 0)):
+        write_dataset(tmp_path / name, 2, first)
+    Image.new("L", (128, 96)).save(tmp_path / "relabelled/GT/1.png")
+    save_model(lively_model(), tmp_path / "first")
+    (tuned := lively_model()).stages[0].head.bias.data += 1e-4
+    save_model(tuned, tmp_path / "second")
+
+    def train(data="data", init="first", teacher=tmp_path / "first"):
+        model, samples = mfnet.load_model(tmp_path / init), find_samples(tmp_path / data)
+        return loop.train(model, samples, tmp_path / "out", Recipe(1, batch=2), teacher=teacher)
+
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(loop, "total_loss", lambda *a, **k: 1 / 0)
+        train()
+    for change, cause in (
+        ({"data": "other"}, "another dataset"),
+        ({"data": "relabelled"}, "another dataset"),
+        ({"init": "second"}, "--init"),
+        ({"teacher": tmp_path / "second"}, "another --teacher"),
+        ({"teacher": None}, "another --teacher"),
+    ):
+        with pytest.raises(mfnet.InputError, match=cause):
+            train(**change)
+    assert train(data="moved")["steps"] == 1
+
+
+def test_a_mask_a_few_pixels_off_is_trained_on_and_counted(tmp_path):
+    write_dataset(tmp_path, 2)
+    Image.open(path := tmp_path / "GT/1.png").crop((0, 0, 126, 95)).save(path)
+    save_model(lively_model(), teacher := tmp_path / "teacher")
+    samples, recipe = find_samples(tmp_path), Recipe(1, batch=2)
+    notes = loop.train(
+        lively_model(), samples, tmp_path / "out", recipe, validation=samples, teacher=teacher
+    )
+    assert (notes["resized"], notes["validation"]["images"]) == (1, 2)
 
 
 def test_distilling_from_unlabelled_images_asks_the_teacher_once(tmp_path, monkeypatch):
