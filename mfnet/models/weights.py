@@ -78,8 +78,10 @@ def _fullest_prefixes(names: Collection[str], keys: Collection[str]) -> list[str
     return [prefix for prefix, count in counts.items() if count == most]
 
 
-def _is_average(prefix: str, prefixes: list[str]) -> bool:
-    if "current_model_state" in "".join(prefixes):  # Lightning puts the average in state_dict
+def _is_average(prefix: str, sets: dict[str, dict[str, Any]]) -> bool:
+    if "n_averaged" in sets[prefix]:
+        return True
+    if "current_model_state" in "".join(sets):  # Lightning puts the average in state_dict
         return "current_model_state" not in prefix
     return bool(re.search(_AVERAGED, prefix, re.I)) and not re.search(_UNAVERAGED, prefix, re.I)
 
@@ -103,7 +105,7 @@ def _label(prefix: str) -> str:
 
 
 def _choose(path: Path, sets: dict[str, dict[str, Any]], ema: bool | None) -> dict[str, Any]:
-    averages = [prefix for prefix in sets if _is_average(prefix, list(sets))]
+    averages = [prefix for prefix in sets if _is_average(prefix, sets)]
     raw = [prefix for prefix in sets if prefix not in averages]
     averaged = not raw if ema is None else ema
     kind, offered = ("EMA", averages) if averaged else ("raw", raw)

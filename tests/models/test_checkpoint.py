@@ -128,7 +128,7 @@ def renamed(model):
     ],
 )
 def test_our_networks_are_told_from_their_tensors(tmp_path, caplog, name, changes):
-    config = dataclasses.replace(MODELS[name], **{"backbone": "test_resnet"} | changes)
+    config = dataclasses.replace(MODELS[name], **{"backbone": "resnet18"} | changes)
     model = build_model(config)
     torch.save({"state_dict": renamed(model)}, path := tmp_path / "last.ckpt")
     loaded = mfnet.load_model(path)

@@ -103,6 +103,7 @@ def test_the_networks_keys_decide_the_prefix_and_surplus_layers_show(tmp_path):
         {"state_dict": under("ema_model.module.", EMA) | under("segmenter.")},
         under("ema.ema_model.", EMA) | under("ema.online_model."),
         {**RAW, "EMA": {"shadow": EMA, "decay": 0.99}},
+        {"last": RAW, "smooth": AveragedModel(network(1)).state_dict()},
         {"state_dict": EMA, "current_model_state": RAW},
     ],
 )
