@@ -25,6 +25,7 @@ _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 _USUAL = r"state_dict|model(_state(_dict)?)?|net(work)?|student|weights|params"
 _AVERAGED = r"(?<![a-z])(ema|swa|avg|averaged?|shadow)(?![a-z])|ema(?=model|net)"
 _UNAVERAGED = r"online|(non?|without)_?ema"
+_HOW_TO_CHOOSE = "; for the EMA weights, give --ema (--teacher-ema for a teacher) or ema=True"
 _TRAINING_STATE = re.compile(r"optim|sched|scaler|loss|criterion|metric|callback|rng", re.I)
 
 
@@ -123,7 +124,7 @@ def _choose(path: Path, sets: dict[str, dict[str, Any]], ema: bool | None) -> di
         )
     if len(sets) > 1:
         others = " or ".join(_label(prefix) for prefix in sets if prefix != chosen)
-        hint = "; --ema (ema=True) takes the EMA weights" if averages and not averaged else ""
+        hint = _HOW_TO_CHOOSE if averages and not averaged else ""
         log.warning(
             "%s: using the %s weights under %s, not those under %s%s",
             *(path, kind, _label(chosen), others, hint),
