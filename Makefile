@@ -30,7 +30,7 @@ $(BIN)/python:
 	touch $@
 
 # PySODMetrics, the tests' oracle, and PyTriton, whose server they start, pin an old NumPy that
-# neither needs. PyTriton has wheels only for recent Linux; elsewhere its test skips.
+# the tests do without. PyTriton is only for recent Linux; elsewhere its test skips.
 .venv/dev.done: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e ".[dev]"
 	$(BIN)/pip install -q --no-deps pysodmetrics==1.6.2

@@ -1,104 +1,177 @@
 """Everything that needs a GPU, in one run: `make gpu-check`."""
 
+import logging
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from mfnet.benchmarks import suite, timing
+from mfnet.benchmarks.redact import Redactor
 from mfnet.benchmarks.soak import soak
-from mfnet.bundle import Bundle
-from mfnet.engines import cuda, targets
+from mfnet.bundle import Bundle, Precision
+from mfnet.engines import cuda, nvidia, targets
 from mfnet.engines.base import DeviceEngine, Placement
-from mfnet.errors import MfnetError
+from mfnet.errors import BackendUnavailableError, InputError, MfnetError
 from mfnet.export.exporter import ExportOptions, export_checkpoint
-from mfnet.media.scenes import camouflage_clip
+from mfnet.media.scenes import camouflage_clip, camouflage_scene
 from mfnet.progress import log
 from mfnet.runtime.gpu import GpuPipeline
 from mfnet.runtime.segmenter import Segmenter
 
+Report = dict[str, Any]  # a step's has "problems" if it finished with a bad result
 
-def _tests() -> str:
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "tests/gpu"]
+
+@dataclass(frozen=True)
+class Inputs:
+    checkpoint: Path | None = None  # the built-in model
+    images: Path | None = None  # generated scenes
+    calibration: Path | None = None  # other generated scenes, which suit only the built-in model
+
+
+def _machine() -> Report:
+    obstacles = {name: found.why_not_on_gpu() for name, found in targets.BACKENDS.items()}
+    usable = [name for name, why in obstacles.items() if why is None]
+    return suite.machine(Placement()) | {
+        "driver": str(nvidia.driver() or "none"),
+        "usable": usable,
+        "unusable": {name: why for name, why in obstacles.items() if why},
+        "problems": [] if usable else [cuda.obstacle() or "no GPU backend is installed"],
+    }
+
+
+def _tests() -> Report:
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-m", "gpu", "tests/gpu"]
     done = subprocess.run(
         command, env=os.environ | {"MFNET_REQUIRE_GPU": "1"}, capture_output=True, text=True
     )
     if done.returncode:
-        raise MfnetError(done.stdout[-3000:])
-    return done.stdout.splitlines()[-1]
+        raise MfnetError(done.stdout + done.stderr)
+    return {"summary": done.stdout.splitlines()[-1]}
 
 
-def _benchmark(bundles: list[Path], images: Path) -> dict[str, Any]:
-    report = suite.run(suite.Plan(bundles, [images], peers=None, seconds=0.25)).report
+def _export(checkpoint: Path | None, options: ExportOptions) -> Report:
+    manifest = export_checkpoint(checkpoint, options)[0].manifest
+    return {"engine": manifest.engine, "parity": manifest.parity}
+
+
+def _benchmark(bundle: Path, images: Path | None, *, with_peers: bool) -> Report:
+    datasets, peers = [images] if images else [], None if with_peers else list[str]()
+    report = suite.run(suite.Plan([bundle], datasets, peers=peers, seconds=0.25)).report
     return report | {"problems": suite.misses(report)}
 
 
-def _busy_share(folder: Path) -> dict[str, float]:
+def _busy_share(folder: Path) -> Report:
     """The stream's rate over the engine's alone: the share of the time that the GPU computes."""
-    bundle, shares = Bundle.open(folder), {}
+    bundle, report = Bundle.open(folder), Report()
     size, batch = bundle.manifest.size, bundle.manifest.max_batch
     frames = [rgb for rgb, _ in camouflage_clip(7, 4, suite.FRAME_SHAPE)]
     for name in ("pinned", "pageable"):
         engine = targets.load(bundle, Placement(0))
         assert isinstance(engine, DeviceEngine)
-        with Segmenter.over(GpuPipeline(engine, size, batch, pinned=name == "pinned")) as segmenter:
+        pipeline = GpuPipeline(engine, size, batch, pinned=name == "pinned")
+        with Segmenter.over(pipeline) as segmenter:
             trials = timing.trials_of(segmenter, frames, size, [batch])
             found = timing.figures(timing.in_turns(trials, 1))
-        shares[name] = found["end_to_end_throughput"] / found["throughput"]
-    return shares
+        report[name] = found["end_to_end_throughput"] / found["throughput"]
+        report["problems"] = [pipeline.capture_error] if pipeline.capture_error else []
+    return report
 
 
-def _soak(folder: Path) -> dict[str, Any]:
+def _soak(folder: Path) -> Report:
     with Segmenter(folder) as segmenter:
         found = soak(segmenter, 10_000, 4)
-    return found | {"problems": found["wrong"] or not found["level"]}
+    bad = found["wrong"] or not found["level"]
+    return found | {"problems": ["masks were mixed up, or memory grew"] if bad else []}
 
 
-def check(
-    checkpoint: Path | None, images: Path, calibration: Path, save: Callable[[dict[str, Any]], None]
-) -> bool:
-    """`save` gets the report after every step, so one that fails or is cut short loses no other."""
-    cuda.Device(0).close()
-    report: dict[str, Any] = {"machine": suite.machine(Placement()), "failed": []}
+def _show_progress() -> None:
+    logging.basicConfig(format="%(message)s")
+    log.setLevel(logging.INFO)
 
-    def step(name: str, work: Callable[[], Any]) -> Any:
+
+def _in_new_process(work: Callable[[], Report]) -> Report:
+    """A crash, or a fault on the GPU, spoils a process for good. It must not spoil later steps."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, initializer=_show_progress) as pool:
+        return pool.submit(work).result()
+
+
+def _write_scenes(folder: Path) -> Path:
+    folder.mkdir()
+    for seed in range(1000, 1096):  # not those that parity is checked on
+        Image.fromarray(camouflage_scene(seed)[0]).save(folder / f"{seed}.jpg", quality=95)
+    return folder
+
+
+def _variants(usable: list[str], *, calibrated: bool) -> list[tuple[str, Precision, bool]]:
+    """Target, precision and slimming: every target plain, and the best one made fast."""
+    plain: list[tuple[str, Precision, bool]] = [(name, "fp16", False) for name in usable]
+    if not calibrated:
+        return plain
+    precisions = targets.declared(usable[0]).precisions
+    return plain + [(usable[0], each, True) for each in precisions if each != "fp32"]
+
+
+def check(inputs: Inputs, save: Callable[[Report], None]) -> list[str]:
+    """Returns the steps that failed. `save` gets the report after each step, so none is lost."""
+    given = {label: path for label, path in vars(inputs).items() if path}
+    if absent := [path for path in given.values() if not path.exists()]:
+        raise InputError(f"{absent[0]} does not exist")
+    report: Report = {"failed": []}
+
+    def step(name: str, work: Callable[[], Report]) -> bool:
         log.info("== %s", name)
-        start, result = time.perf_counter(), None
+        start = time.perf_counter()
         try:
-            result = work()
-            report[name] = {"result": result}
+            report[name] = _in_new_process(work)
         except Exception as error:
-            log.exception("%s failed", name)
-            report[name] = {"error": str(error)}
-        if result is None or (isinstance(result, dict) and result.get("problems")):
-            report["failed"].append(name)
+            report[name] = {"problems": [str(error)], "traceback": traceback.format_exc()}
         report[name]["seconds"] = time.perf_counter() - start
-        save(report)
-        return result
+        if problems := report[name].get("problems"):
+            log.error("%s failed: %s", name, problems[0])
+            report["failed"].append(name)
+        save(redact(report))
+        return not problems
 
-    def export(options: ExportOptions) -> dict[str, Any]:
-        return export_checkpoint(checkpoint, options)[0].manifest.parity
-
-    step("tests", _tests)
-    usable = [name for name, backend in targets.BACKENDS.items() if backend.runs_on_gpu()]
-    wanted: list[tuple[str, Any, bool]] = [(name, "fp16", False) for name in usable]
-    wanted += [(name, "fp16", True) for name in usable[:1]]
-    wanted += [(name, "int8", True) for name in usable[:1] if name.startswith("tensorrt")]
     with tempfile.TemporaryDirectory() as scratch:
-        bundles = []
-        for target, precision, slim in wanted:
+        redact = Redactor(given, Path(scratch))
+        if not step("machine", _machine):
+            raise BackendUnavailableError(
+                f"nothing was checked: {report['machine']['problems'][0]}"
+            )
+        step("tests", _tests)
+        calibration, built = inputs.calibration, list[Path]()
+        if not calibration and not inputs.checkpoint:
+            calibration = _write_scenes(Path(scratch, "scenes"))
+        variants = _variants(report["machine"]["usable"], calibrated=bool(calibration))
+        for target, precision, slim in variants:
             folder = Path(scratch, f"{target}-{precision}{'-slim' * slim}")
             options = ExportOptions(
-                precision, slim, calibration, target=target, max_batch=32, output=folder
+                precision=precision,
+                slim=slim,
+                calibration=calibration,
+                target=target,
+                max_batch=32,
+                output=folder,
             )
-            if step(f"export {folder.name}", partial(export, options)):
-                bundles.append(folder)
-        step("benchmark", lambda: _benchmark(bundles, images))
-        step("gpu busy share", lambda: _busy_share(bundles[0]))
-        step("soak", lambda: _soak(bundles[0]))
-    return not report["failed"]
+            if step(f"export {folder.name}", partial(_export, inputs.checkpoint, options)):
+                benchmark = partial(_benchmark, folder, inputs.images, with_peers=not built)
+                step(f"benchmark {folder.name}", benchmark)
+                if not slim:
+                    step(f"busy share {folder.name}", partial(_busy_share, folder))
+                built.append(folder)
+        if built:
+            step("soak", partial(_soak, built[0]))
+    return list(report["failed"])

@@ -42,18 +42,19 @@ def empty_frames(data: Path, checkpoint: Path | None = None) -> None:
 
 
 def gpu_check(
-    images: Path,
-    calibration: Path,
     checkpoint: Path | None = None,
+    images: Path | None = None,
+    calibration: Path | None = None,
     output: Path = Path("gpu-check.json"),
 ) -> None:
     """Test, export, benchmark and soak every GPU backend. Run it in the checkout."""
-    from mfnet.benchmarks.gpu_check import check
+    from mfnet.benchmarks.gpu_check import Inputs, check
 
-    if not check(
-        checkpoint, images, calibration, lambda r: write_text(output, json.dumps(r, indent=2))
-    ):
-        raise MfnetError(f"some steps failed; see {output}")
+    inputs = Inputs(checkpoint, images, calibration)
+    failed = check(inputs, lambda report: write_text(output, json.dumps(report, indent=2)))
+    print(f"wrote {output}, which holds no picture, path or name of yours")
+    if failed:
+        raise MfnetError(f"these steps failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

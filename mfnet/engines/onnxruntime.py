@@ -24,14 +24,16 @@ def missing() -> str | None:
 
 
 def _gpu_obstacle(gpu: str | None) -> str | None:
+    if why := cuda.obstacle():
+        return why
     import onnxruntime
 
-    if _CUDA not in onnxruntime.get_available_providers():
-        return (
-            "the installed ONNX Runtime is for CPUs; in the checkout: "
-            'pip uninstall onnxruntime onnxruntime-gpu, then pip install ".[onnxruntime-gpu]"'
-        )
-    return cuda.obstacle()
+    if _CUDA in onnxruntime.get_available_providers():
+        return None
+    return (
+        "the installed ONNX Runtime is for CPUs; in the checkout: "
+        'pip uninstall onnxruntime onnxruntime-gpu, then pip install ".[onnxruntime-gpu]"'
+    )
 
 
 def has_cuda() -> bool:

@@ -1,5 +1,6 @@
 """OpenVINO on this processor: starting it, and finding out how it really computes here."""
 
+import os
 from functools import cache
 from typing import Any
 
@@ -20,8 +21,9 @@ def _start() -> tuple[Any, str]:
     empty = core.compile_model(openvino.Model([given.output(0)], [given]), "CPU", _PROBE_OPTIONS)
     empty.create_infer_request().infer(np.zeros(1, np.uint8), share_inputs=True)
     instructions = empty.get_property("RUNTIME_REQUIREMENTS").rpartition("isa=")[2]
-    # Under ONEDNN_MAX_CPU_ISA it would still choose BF16, and then compute NaN.
-    if "bfloat16" not in instructions and core.get_property("CPU", FLOATS) == openvino.Type.bf16:
+    # Held to fewer instructions than the processor has, it would still choose BF16, and give NaN.
+    capped = any(map(os.environ.get, ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")))
+    if capped and "bfloat16" not in instructions:
         core.set_property("CPU", {FLOATS: "f32"})
     return core, instructions.replace("Intel ", "").removesuffix(" support")
 

@@ -50,3 +50,21 @@ def test_nv12_matches_the_host(segmenter):
     rgb = (rgb_from_yuv_matrix("nv12") @ (150, 90, 150, 1)).round().astype(np.uint8)
     mask = segmenter.predict(torch.from_numpy(planes).cuda(), format="nv12")
     assert_mask_of(mask, np.broadcast_to(rgb, (48, 64, 3)))
+
+
+def test_every_batch_size_has_a_graph(segmenter):
+    assert segmenter.pipeline.capture_error is None
+
+
+def test_a_network_that_cannot_be_captured_still_runs():
+    mix = torch.tensor(toy.MIX).cuda()
+
+    def network(images):
+        images.sum().item()  # a wait for the GPU, which a capture forbids
+        return ((images * mix).sum(3) - 2.5)[:, None]
+
+    with cuda.opening(0) as device:
+        engine = TorchEngine(network, toy.SIZE, device)
+    with mfnet.Segmenter.over(GpuPipeline(engine, toy.SIZE, 2)) as segmenter:
+        assert "captur" in segmenter.pipeline.capture_error
+        assert_mask_of(segmenter.predict(frame(0)), frame(0))

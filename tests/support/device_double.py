@@ -30,7 +30,8 @@ SHIM = """
 #define __device__
 static thread_local struct { int x, y; } blockIdx, blockDim, threadIdx;
 typedef long long L;
-extern "C" void launch(void (*kernel)(L, L, L, L, L, L, L, L, L, L), int wide, int tall, L* a) {
+typedef void (*Kernel)(L, L, L, L, L, L, L, L, L, L);
+extern "C" void launch(Kernel kernel, int wide, int tall, L* a) {
     blockDim = {1, 1};
     for (blockIdx.y = 0; blockIdx.y < tall; blockIdx.y++)
         for (blockIdx.x = 0; blockIdx.x < wide; blockIdx.x++)
@@ -40,13 +41,16 @@ extern "C" void launch(void (*kernel)(L, L, L, L, L, L, L, L, L, L), int wide, i
 HAS_DRIVER = cuda.gpu_count() > 0
 
 
+def compile_for_host(path, more_source=""):
+    command = ["g++", "-std=c++17", "-O2", "-shared", "-fPIC", "-x", "c++", "-", "-o", path]
+    subprocess.run(command, input=(SHIM + KERNELS + more_source).encode(), check=True)
+    return path
+
+
 @functools.cache
 def host_kernels():
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "kernels.so")
-        command = ["g++", "-O2", "-shared", "-fPIC", "-x", "c++", "-", "-o", path]
-        subprocess.run(command, input=(SHIM + KERNELS).encode(), check=True)
-        return ctypes.CDLL(str(path))
+        return ctypes.CDLL(str(compile_for_host(Path(folder, "kernels.so"))))
 
 
 def view(address, shape, dtype=np.uint8):
