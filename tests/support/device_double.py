@@ -93,7 +93,7 @@ class Driver:
         self.calls = collections.Counter()
 
     def install(self, set_attribute):
-        set_attribute(cuda, "driver", lambda: self)
+        set_attribute(cuda.calls, "_bindings", lambda: self)
         set_attribute(nvidia, "driver", lambda: self.version)
 
     def __getattr__(self, name):
