@@ -17,6 +17,7 @@ from mfnet.errors import (
 
 if TYPE_CHECKING:
     from mfnet.models.checkpoint import load_model
+    from mfnet.runtime.prediction import Prediction
     from mfnet.runtime.regions import Region, find_regions
     from mfnet.runtime.segmenter import Segmenter
 
@@ -36,6 +37,7 @@ __all__ = [
     "InputError",
     "MfnetError",
     "ParityError",
+    "Prediction",
     "Region",
     "Segmenter",
     "find_regions",
@@ -45,6 +47,7 @@ __all__ = [
 _LAZY = {
     "load_model": "mfnet.models.checkpoint",
     "Segmenter": "mfnet.runtime.segmenter",
+    "Prediction": "mfnet.runtime.prediction",
     "Region": "mfnet.runtime.regions",
     "find_regions": "mfnet.runtime.regions",
 }

@@ -1,116 +1,129 @@
 """The bounded queue between callers and the threads that run batches."""
 
+import math
+import os
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Generator
-from concurrent.futures import Future
-from dataclasses import dataclass
+from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 from mfnet.errors import ClosedError, EngineError, MfnetError, first_line
+from mfnet.runtime.admission import Admission, Request
+from mfnet.runtime.forks import check_not_inherited
+from mfnet.runtime.frames import Frame
+from mfnet.runtime.futures import Condition, MaskFuture
 from mfnet.runtime.pipeline import Pipeline
 
-
-class MaskFuture(Future[Any]):
-    """A concurrent.futures.Future that asyncio can await."""
-
-    def __await__(self) -> Generator[Any, None, Any]:
-        import asyncio
-
-        return asyncio.wrap_future(self).__await__()
-
-
-@dataclass
-class _Request:
-    staged: Any
-    future: MaskFuture
-    deadline: float
+# Ctrl-C may come between a change and its notification, so whoever waits on a caller looks again.
+_RECHECK_SECONDS = 0.1
 
 
 class Batcher:
     """At most `capacity` frames are between `submit` and their result at any time."""
 
     def __init__(self, pipeline: Pipeline, capacity: int, *, drop: bool) -> None:
-        self._pipeline, self._capacity, self._drop = pipeline, capacity, drop
-        self._changed = threading.Condition()
-        self._waiting: deque[_Request] = deque()
-        self._admitted, self._closing, self._working = 0, False, pipeline.lanes
-        self._lanes = [
-            threading.Thread(target=self._work, name="mfnet-lane", daemon=True)
-            for _ in range(pipeline.lanes)
+        self.pipeline, self._drop, self._process = pipeline, drop, os.getpid()
+        self._full_batch = min(pipeline.max_batch, capacity)
+        self._changed, self._frames = Condition(), Admission(capacity)
+        self._closing, self._closed, self._working = False, False, pipeline.workers
+        self._workers = [
+            threading.Thread(target=self._work, name="mfnet-worker", daemon=True)
+            for _ in range(pipeline.workers)
         ]
-        for lane in self._lanes:
-            lane.start()
+        for worker in self._workers:
+            worker.start()
 
-    def _admit(self) -> None:
-        # A future's callback runs in a lane, which must never wait for itself.
-        exempt = threading.current_thread() in self._lanes
-        while True:
-            with self._changed:
-                if self._closing:
-                    raise ClosedError("the segmenter is closed")
-                if exempt or self._admitted < self._capacity:
-                    self._admitted += 1
-                    return
-                if not (self._drop and self._waiting):
-                    self._changed.wait()
-                    continue
-                oldest = self._waiting.popleft()
-            self._pipeline.counters.count(dropped=1)
-            self._retire(oldest)
-            oldest.future.cancel()
-            oldest.future.set_running_or_notify_cancel()
+    @property
+    def in_callback(self) -> bool:
+        """A future's callbacks run in a worker, which must never wait for itself."""
+        return threading.current_thread() in self._workers
 
-    def _leave(self) -> None:
-        with self._changed:
-            self._admitted -= 1
-            self._changed.notify_all()
+    def check_open(self) -> None:
+        check_not_inherited(self._process)
+        if self._closing:
+            raise ClosedError("the segmenter is closed")
 
-    def _retire(self, request: _Request) -> None:
-        try:
-            self._pipeline.release(request.staged)
-        except MfnetError:  # a lost device: the frame's own future reports it
-            pass
-        finally:
-            self._leave()
-
-    def submit(self, stage: Callable[[], Any], delay: float) -> MaskFuture:
-        """Wait for room, then `stage` the frame. If that fails, only its future does."""
-        future = MaskFuture()
-        self._admit()
-        try:
-            request = _Request(stage(), future, time.monotonic() + delay)
-        except BaseException as error:
-            self._leave()
-            if not isinstance(error, Exception):
-                raise
-            self._pipeline.counters.count(failed=1)
-            future.set_exception(error)
-            return future
-        with self._changed:
-            self._waiting.append(request)
-            self._changed.notify_all()
+    def failed(self, error: Exception) -> MaskFuture:
+        self.pipeline.counters.count(failed=1)
+        future = MaskFuture(self._workers)
+        future.set_exception(error)
         return future
 
-    def _take(self) -> list[_Request]:
-        """The next batch, once it is full or due; nothing once closed and drained."""
-        most = min(self._pipeline.max_batch, self._capacity)
+    def _admit(self, request: Request) -> bool:
+        """Wait for room, or make it. False if the request itself is dropped."""
+        frames = self._frames
         with self._changed:
-            while self._admitted or not self._closing:
-                left = None
-                if self._waiting:
-                    left = min(request.deadline for request in self._waiting) - time.monotonic()
-                    if left <= 0 or len(self._waiting) >= most or self._closing:
-                        return [
-                            self._waiting.popleft() for _ in range(min(most, len(self._waiting)))
-                        ]
-                self._changed.wait(left)
-        return []
+            frames.line.append(request)
+        while True:
+            with self._changed:
+                self.check_open()
+                frames.forget_abandoned()
+                if self.in_callback or frames.admits(request):
+                    frames.staging.append(request)
+                    frames.line.remove(request)
+                    return True
+                victim = frames.victim(request) if self._drop else None
+                if victim is None:
+                    self._changed.wait(_RECHECK_SECONDS)
+                    continue
+                if victim is not request:
+                    frames.queued.remove(victim)
+                    self._release(victim)
+            self.pipeline.counters.count(dropped=1)
+            victim.future.cancel()
+            victim.future.set_running_or_notify_cancel()
+            if victim is request:
+                return False
 
-    def _results(self, live: list[_Request], alone: bool) -> list[Any]:
+    def _release(self, request: Request) -> None:
+        with suppress(MfnetError):  # a lost device: the frame's own future reports it
+            self.pipeline.release(request.staged)
+
+    def submit(
+        self, frame: Frame, stream: int | None, delay: float, camera: Hashable, *, droppable: bool
+    ) -> MaskFuture:
+        """Wait for room, then stage the frame. If that fails, only its future does.
+
+        With no `delay`, a callback's frame is run before this returns.
+        """
+        pixels = math.prod(frame.shape)
+        request = Request(MaskFuture(self._workers), pixels, hash(camera), droppable)
+        at_once = self.in_callback and not delay
+        with request.submitting:
+            if not self._admit(request):
+                return request.future
+            try:
+                request.staged = self.pipeline.stage(frame, stream)
+            except Exception as error:
+                return self.failed(error)
+            request.deadline = time.monotonic() + delay
+            with self._changed:
+                (self._frames.running if at_once else self._frames.queued).append(request)
+                self._frames.staging.remove(request)
+                self._changed.notify_all()
+        if at_once:
+            self._serve([request])
+        return request.future
+
+    def _take(self) -> list[Request]:
+        """The next batch, once it is full or due; nothing once closed and drained."""
+        frames = self._frames
+        with self._changed:
+            while True:
+                frames.forget_abandoned()
+                if self._closing and not frames.in_flight():
+                    return []
+                left = _RECHECK_SECONDS if frames.staging or frames.line else None
+                if frames.queued:
+                    left = min(request.deadline for request in frames.queued) - time.monotonic()
+                    if left <= 0 or len(frames.queued) >= self._full_batch or self._closing:
+                        return frames.start(self._full_batch)
+                self._changed.wait(left)
+
+    def _results(self, live: list[Request], alone: bool) -> list[Any]:
         try:
-            return self._pipeline.run([request.staged for request in live], alone=alone)
+            return self.pipeline.run([request.staged for request in live], alone=alone)
         except MfnetError as error:
             return [error] * len(live)
         except Exception as error:
@@ -118,20 +131,26 @@ class Batcher:
             failure.__cause__ = error
             return [failure] * len(live)
 
-    def _serve(self, batch: list[_Request]) -> bool:
+    def _serve(self, batch: list[Request]) -> bool:
         live = [request for request in batch if request.future.set_running_or_notify_cancel()]
-        results = self._results(live, alone=self._admitted == len(batch)) if live else []
+        alone = len(self._frames.in_flight()) == len(batch)
+        results = self._results(live, alone) if live else []
         failed = sum(isinstance(result, Exception) for result in results)
-        self._pipeline.counters.count(
+        self.pipeline.counters.count(
             frames=len(live) - failed, failed=failed, batches=bool(live), batched=len(live)
         )
         for request in batch:
-            self._retire(request)
+            self._release(request)
+        with self._changed:
+            for request in batch:
+                self._frames.running.remove(request)
+            self._changed.notify_all()
         for request, result in zip(live, results, strict=True):
-            if isinstance(result, Exception):
-                request.future.set_exception(result)
-            else:
-                request.future.set_result(result)
+            with suppress(SystemExit, KeyboardInterrupt):  # a callback must not end the worker
+                if isinstance(result, Exception):
+                    request.future.set_exception(result)
+                else:
+                    request.future.set_result(result)
         return bool(batch)
 
     def _work(self) -> None:
@@ -139,15 +158,30 @@ class Batcher:
             pass
         with self._changed:
             self._working -= 1
-            last = not self._working
-        if last:
-            self._pipeline.close()
+            self._changed.notify_all()
+            if self._working:
+                return
+        try:
+            self.pipeline.close()
+        finally:
+            with self._changed:
+                self._closed = True
+                self._changed.notify_all()
 
     def close(self) -> None:
-        """Finish what was accepted, then free everything. A lane that calls this does not wait."""
+        """Finish what was accepted, then free everything.
+
+        A callback, or a signal handler that has interrupted `submit`, does not wait for that.
+        """
+        if self._process != os.getpid():
+            return
         with self._changed:
             self._closing = True
             self._changed.notify_all()
-        if threading.current_thread() not in self._lanes:
-            for lane in self._lanes:
-                lane.join()
+            self._frames.forget_abandoned()
+            staging = [request.thread for request in self._frames.staging]
+            if self.in_callback or threading.get_ident() in staging:
+                return
+            self._changed.wait_for(lambda: self._closed)
+        for worker in self._workers:
+            worker.join()

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,11 +11,10 @@ from PIL import Image
 from mfnet.engines.cuda import LEGACY_STREAM
 from mfnet.errors import InputError
 from mfnet.media.images import Pixels, check_size, rgb_from_pillow
+from mfnet.runtime.yuv import LUMA, Planes, planes_of_nv12, planes_of_video_frame
 
 Format = Literal["rgb", "bgr", "nv12", "nv12-bt601"]
 FORMATS = ("rgb", "bgr", "nv12", "nv12-bt601")
-# The shares of red and blue in luma. NV12 is taken to be of limited range, as decoders give it.
-LUMA = {"nv12": (0.2126, 0.0722), "nv12-bt601": (0.299, 0.114)}
 _ACCEPTED = (
     "accepted are uint8 arrays of height x width x 3 (NV12: 1.5 height x width, both even) "
     "on the host or the GPU, Pillow images and PyAV frames"
@@ -41,11 +40,32 @@ Array = Pixels | DeviceArray
 
 @dataclass(frozen=True)
 class Frame:
-    pixels: Array
+    pixels: Array | Planes  # planes only on the way to a CPU engine
     format: Format
-    shape: tuple[int, int]  # height and width of the picture as the network sees it
-    out: Array | None  # of `shape`
-    result: Any  # what the caller gets back, where that is not a new array
+    shape: tuple[int, int]  # the picture's height and width, as it is stored
+    out: Array | None = None  # of `shape`
+    result: Any = None  # what the caller gets back, where that is not a new array
+    # The network sees phone video upright, so many quarter turns anticlockwise from here.
+    # The mask lies over the pixels as they are stored.
+    turns: int = 0
+    lazy: bool = False  # the result is a Prediction
+
+    def planes(self) -> Planes | None:
+        if isinstance(self.pixels, np.ndarray) and self.format in LUMA:
+            return planes_of_nv12(self.pixels, LUMA[self.format])
+        return self.pixels if isinstance(self.pixels, Planes) else None
+
+    def upright(self) -> "Frame":
+        """This RGB frame and its mask, through views that are turned as the network needs."""
+        if not self.turns:
+            return self
+        pixels = np.rot90(np.asarray(self.pixels), self.turns)
+        turned = replace(self, pixels=pixels, shape=pixels.shape[:2], turns=0)
+        if self.lazy:
+            return turned
+        out = np.empty(self.shape, np.uint8) if self.out is None else np.asarray(self.out)
+        result = out if self.result is None else self.result
+        return replace(turned, out=np.rot90(out, self.turns), result=result)
 
 
 def stream_handle(stream: Any) -> int | None:
@@ -116,38 +136,42 @@ def _checked_out(out: Any, shape: tuple[int, int], stream: int | None) -> Array:
     return view
 
 
-def as_frame(source: Any, format: Format, out: Any, stream: int | None) -> Frame:
-    if format not in FORMATS:
-        raise InputError(f"the format {format!r} is unknown; accepted: {', '.join(FORMATS)}")
-    turns = 0
-    if isinstance(source, Image.Image):
-        check_size(*source.size)
-        source, format = rgb_from_pillow(source), "rgb"
-    elif "av" in sys.modules and isinstance(source, sys.modules["av"].VideoFrame):
-        turns = round(source.rotation / 90) % 4
-        source, format = source.to_ndarray(format="rgb24"), "rgb"
+def _from_video(source: Any, *, yuv: bool, on_gpu: bool) -> Frame:
+    shape, turns = (source.height, source.width), round(source.rotation / 90) % 4
+    check_size(source.width, source.height)
+    planes = planes_of_video_frame(source) if yuv else None
+    if planes and not on_gpu:
+        return Frame(planes, "rgb", shape, turns=turns)
+    if planes and not turns and (packed := planes.as_nv12()):
+        return Frame(*packed, shape)
+    return Frame(source.to_ndarray(format="rgb24"), "rgb", shape, turns=turns)
+
+
+def _from_array(source: Any, format: Format, stream: int | None) -> Frame:
     pixels = _array(source, stream)
     shape = _picture_shape(pixels, format)
     check_size(shape[1], shape[0])
-    view = None if out is None else _checked_out(out, shape, stream)
-    if not turns:
-        return Frame(pixels, format, shape, view, out)
-    # The network sees phone video upright; the mask lies over the pixels as they are stored.
-    if isinstance(view, DeviceArray):
+    return Frame(pixels, format, shape)
+
+
+def as_frame(
+    source: Any, format: Format, out: Any, stream: int | None, *, yuv: bool, lazy: bool
+) -> Frame:
+    """`stream` will read GPU memory; None if there is no GPU. `yuv` keeps a PyAV frame's planes."""
+    if format not in FORMATS:
+        raise InputError(f"the format {format!r} is unknown; accepted: {', '.join(FORMATS)}")
+    if isinstance(source, Image.Image):
+        check_size(*source.size)
+        frame = _from_array(rgb_from_pillow(source), "rgb", stream)
+    elif isinstance(source, getattr(sys.modules.get("av"), "VideoFrame", ())):
+        frame = _from_video(source, yuv=yuv, on_gpu=stream is not None)
+    else:
+        frame = _from_array(source, format, stream)
+    if out is None:
+        return replace(frame, lazy=lazy)
+    if lazy:
+        raise InputError("a lazy result has no mask to write; leave out `out` or `lazy`")
+    view = _checked_out(out, frame.shape, stream)
+    if frame.turns and isinstance(view, DeviceArray):
         raise InputError("a rotated PyAV frame cannot have its mask on the GPU; leave out `out`")
-    if view is None:
-        out = view = np.empty(shape, np.uint8)
-    upright = np.rot90(view, turns)
-    return Frame(
-        np.rot90(source, turns), format, (upright.shape[0], upright.shape[1]), upright, out
-    )
-
-
-def rgb_from_yuv_matrix(format: str) -> np.ndarray[Any, Any]:
-    """3 x 4, to be applied to (Y, U, V, 1)."""
-    red, blue = LUMA[format]
-    green = 1 - red - blue
-    u, v = 2 * (1 - blue), 2 * (1 - red)
-    matrix = np.array([[1, 0, v], [1, -u * blue / green, -v * red / green], [1, u, 0]])
-    matrix *= (255 / 219, 255 / 224, 255 / 224)
-    return np.column_stack([matrix, -matrix @ (16, 128, 128)])
+    return replace(frame, out=view, result=out)

@@ -26,8 +26,9 @@ from mfnet.errors import EngineError, InputError
 from mfnet.media.images import Floats, Pixels, Size
 from mfnet.progress import log
 from mfnet.runtime.counters import Counters
-from mfnet.runtime.frames import LUMA, DeviceArray, Frame, dense_strides, rgb_from_yuv_matrix
-from mfnet.runtime.pipeline import Pipeline, non_finite
+from mfnet.runtime.frames import DeviceArray, Frame, dense_strides
+from mfnet.runtime.pipeline import Pipeline, non_finite, prediction_for
+from mfnet.runtime.yuv import LUMA, Planes, rgb_from_yuv_matrix
 
 KERNELS = files("mfnet.runtime").joinpath("kernels.cu").read_text(encoding="utf-8")
 
@@ -35,7 +36,8 @@ KERNELS = files("mfnet.runtime").joinpath("kernels.cu").read_text(encoding="utf-
 class _Slot:
     """One frame's memory on its way through."""
 
-    frame: Frame
+    given: Frame
+    frame: Frame  # upright
     direct: Pixels | None  # the caller's `out`, where the GPU can write it
 
     def __init__(self, device: cuda.Device, host: cuda.Memory) -> None:
@@ -43,12 +45,13 @@ class _Slot:
         self.host_mask, self.fault, self.host_fault = (
             device.buffer(kind) for kind in (host, "device", host)
         )
+        self.host_small = device.buffer(host)  # logits, or the network's input
         self.ready, self.computed, self.done = device.event(), device.event(), device.event()
 
     @property
     def mask_bytes(self) -> int:
         height, width = self.frame.shape
-        return 0 if isinstance(self.frame.out, DeviceArray) else height * width
+        return 0 if self.frame.lazy or isinstance(self.frame.out, DeviceArray) else height * width
 
 
 class _Stages:
@@ -82,7 +85,7 @@ class GpuPipeline(Pipeline):
         self, engine: DeviceEngine, size: Size, max_batch: int, *, pinned: bool = True
     ) -> None:
         self._host: cuda.Memory = "pinned" if pinned else "pageable"
-        self.device, self._size, self.max_batch = engine.device, size, max_batch
+        self.device, self.size, self.max_batch = engine.device, size, max_batch
         self.description, self.counters = engine.description, Counters()
         self.upload_stream = self.device.upload
         self._free: list[_Slot] = []
@@ -99,14 +102,14 @@ class GpuPipeline(Pipeline):
             raise
 
     def _prepare(self, engine: DeviceEngine) -> None:
-        device, pixels = self.device, math.prod(self._size)
+        device, pixels = self.device, math.prod(self.size)
         self._shrink, self._enlarge = device.kernels(KERNELS, ("shrink", "enlarge"))
         self._images = device.buffer().allocate(self.max_batch * pixels * 3)
         self._logits = device.buffer().allocate(self.max_batch * pixels * 4)
         call("cuMemsetD8Async", self._images, 128, self.max_batch * pixels * 3, device.compute)
         self._matrices: dict[str, int] = {}
         for format in LUMA:
-            matrix = np.ascontiguousarray(rgb_from_yuv_matrix(format), np.float32)
+            matrix = np.ascontiguousarray(rgb_from_yuv_matrix(LUMA[format]), np.float32)
             self._matrices[format] = address = device.buffer().allocate(matrix.nbytes)
             call("cuMemcpyHtoDAsync", address, matrix.ctypes.data, matrix.nbytes, device.compute)
             call("cuStreamSynchronize", device.compute)
@@ -148,8 +151,9 @@ class GpuPipeline(Pipeline):
 
     def _upload(self, slot: _Slot, stream: int) -> bool:
         """Returns whether the GPU has yet to read the caller's host memory."""
-        frame, size, borrowed = slot.frame, self._size, False
+        frame, size, borrowed = slot.frame, self.size, False
         pixels, out = frame.pixels, frame.out
+        assert not isinstance(pixels, Planes)
         for array in (pixels, out):
             if isinstance(array, DeviceArray):
                 self._await_producer(array, stream, slot)
@@ -158,6 +162,7 @@ class GpuPipeline(Pipeline):
         small = slot.small.reserve(math.prod(size) * 3)
         slot.mask.reserve(slot.mask_bytes)
         slot.host_mask.reserve(slot.mask_bytes if slot.direct is None else 0)
+        slot.host_small.reserve(math.prod(size) * 4 if frame.lazy else 0)
         slot.fault.reserve(1)
         slot.host_fault.reserve(1)
         if isinstance(pixels, DeviceArray):
@@ -182,7 +187,7 @@ class GpuPipeline(Pipeline):
                 slot = self._free.pop()
             except IndexError:  # the ring grows to the most frames ever in flight
                 slot = _Slot(self.device, self._host)
-            slot.frame = frame
+            slot.given, slot.frame = frame, frame.upright()
             try:
                 with self.counters.timing("upload"):
                     borrowed = self._upload(slot, stream or self.device.upload)
@@ -195,38 +200,64 @@ class GpuPipeline(Pipeline):
                     call("cuEventSynchronize", slot.ready)
         return slot
 
+    def shrunk(self, frame: Frame, stream: int | None) -> Pixels:
+        slot, shape = self.stage(frame, stream), (*self.size, 3)
+        try:
+            with self.device.current():
+                download, target = self.device.download, slot.host_small.reserve(math.prod(shape))
+                call("cuStreamWaitEvent", download, slot.ready, 0)
+                call("cuMemcpyDtoHAsync", target, slot.small.address, math.prod(shape), download)
+                call("cuEventRecord", slot.done, download)
+                call("cuEventSynchronize", slot.done)
+                return slot.host_small.array(shape).copy()
+        finally:
+            self.release(slot)
+
     def _launch(self, frames: int) -> None:
         self._launchers[min(batch for batch in self._launchers if batch >= frames)]()
 
+    def _return_logits(self, slot: _Slot, logits: int) -> None:
+        """On the compute stream, since the next batch writes over them."""
+        compute, count = self.device.compute, math.prod(self.size) * 4
+        call("cuMemcpyDtoHAsync", slot.host_small.address, logits, count, compute)
+        call("cuEventRecord", slot.done, compute)
+
+    def _return_mask(self, slot: _Slot, logits: int) -> None:
+        compute, download = self.device.compute, self.device.download
+        (height, width), out = slot.frame.shape, slot.frame.out
+        fault = slot.fault.address
+        address, strides = slot.mask.address, (width, 1)
+        if isinstance(out, DeviceArray):
+            address, strides = out.address, (out.strides[0], out.strides[1])
+        call("cuMemsetD8Async", fault, 0, 1, compute)
+        arguments = logits, *self.size, address, height, width
+        cuda.launch(self._enlarge, width, height, compute, *arguments, *strides, fault)
+        cuda.order(compute, download, slot.computed)
+        call("cuMemcpyDtoHAsync", slot.host_fault.address, fault, 1, download)
+        if slot.mask_bytes:
+            target = slot.host_mask.address if slot.direct is None else slot.direct.ctypes.data
+            call("cuMemcpyDtoHAsync", target, address, slot.mask_bytes, download)
+        call("cuEventRecord", slot.done, download)
+
     def _enqueue(self, slots: Sequence[_Slot]) -> None:
-        compute, download, size = self.device.compute, self.device.download, self._size
-        image_bytes = math.prod(size) * 3
+        compute, pixels = self.device.compute, math.prod(self.size)
         for index, slot in enumerate(slots):
             call("cuStreamWaitEvent", compute, slot.ready, 0)
-            place = self._images + index * image_bytes
-            call("cuMemcpyDtoDAsync", place, slot.small.address, image_bytes, compute)
+            place = self._images + index * pixels * 3
+            call("cuMemcpyDtoDAsync", place, slot.small.address, pixels * 3, compute)
         self._launch(len(slots))
         for index, slot in enumerate(slots):
-            (height, width), out = slot.frame.shape, slot.frame.out
-            fault = slot.fault.address
-            address, strides = slot.mask.address, (width, 1)
-            if isinstance(out, DeviceArray):
-                address, strides = out.address, (out.strides[0], out.strides[1])
-            call("cuMemsetD8Async", fault, 0, 1, compute)
-            arguments = self._logits + index * math.prod(size) * 4, *size, address, height, width
-            cuda.launch(self._enlarge, width, height, compute, *arguments, *strides, fault)
-            cuda.order(compute, download, slot.computed)
-            call("cuMemcpyDtoHAsync", slot.host_fault.address, fault, 1, download)
-            if slot.mask_bytes:
-                target = slot.host_mask.address if slot.direct is None else slot.direct.ctypes.data
-                call("cuMemcpyDtoHAsync", target, address, slot.mask_bytes, download)
-            call("cuEventRecord", slot.done, download)
+            give = self._return_logits if slot.frame.lazy else self._return_mask
+            give(slot, self._logits + index * pixels * 4)
 
     def _collect(self, slot: _Slot) -> Any:
         with self.counters.timing("device wait"):
             call("cuEventSynchronize", slot.done)
         with self.counters.timing("mask"):
-            frame = slot.frame
+            frame, (height, width) = slot.frame, self.size
+            if frame.lazy:
+                logits = slot.host_small.array((height, width * 4)).view(np.float32)
+                return prediction_for(slot.given, logits.copy())
             if slot.host_fault.array((1,))[0]:
                 return non_finite()
             if frame.out is None:
@@ -259,7 +290,7 @@ class GpuPipeline(Pipeline):
         return lambda: finish(lambda: self._launch(len(images)))
 
     def logits(self, images: Pixels) -> Floats:
-        logits = np.empty((len(images), 1, *self._size), np.float32)
+        logits = np.empty((len(images), 1, *self.size), np.float32)
         self.engine_only(images)()
         with self.device.current():
             copy = logits.ctypes.data, self._logits, logits.nbytes, self.device.compute
@@ -273,7 +304,7 @@ class GpuPipeline(Pipeline):
     def release(self, staged: _Slot) -> None:
         with self.device.current():
             call("cuEventSynchronize", staged.ready)  # a cancelled frame may still be uploading
-        del staged.frame
+        del staged.given, staged.frame
         staged.direct = None
         self._free.append(staged)
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from mfnet.errors import EngineError
-from mfnet.media.images import Floats, Pixels
+from mfnet.media.images import Floats, Pixels, Size
 from mfnet.runtime.counters import Counters
 from mfnet.runtime.frames import Frame
+from mfnet.runtime.prediction import Prediction
 
 
 def non_finite() -> EngineError:
@@ -18,18 +19,31 @@ def non_finite() -> EngineError:
     )
 
 
+def prediction_for(frame: Frame, logits: Floats) -> Prediction | EngineError:
+    """From the upright logits that the network gave for `frame`."""
+    if not np.isfinite(logits).all():
+        return non_finite()
+    return Prediction(np.ascontiguousarray(np.rot90(logits, -frame.turns)), frame.shape)
+
+
 class Pipeline(ABC):
     description: str
+    size: Size  # the height and width of the network's input
     max_batch: int
     streams = 1  # how many batches the engine runs at once
     batch_sizes: tuple[int, ...] = (1,)  # those for which the engine has code of their own
     counters: Counters
     upload_stream: int | None = None
+    exact = False  # for FP32's budget: decode and resize with the reference's own arithmetic
 
     @property
-    def lanes(self) -> int:
+    def workers(self) -> int:
         """How many threads call `run`: one prepares a batch while the engine is busy."""
         return self.streams + 1
+
+    @abstractmethod
+    def shrunk(self, frame: Frame, stream: int | None) -> Pixels:
+        """The frame as upright RGB of the network's size, in a new array on the host."""
 
     @abstractmethod
     def stage(self, frame: Frame, stream: int | None) -> Any:
@@ -37,7 +51,7 @@ class Pipeline(ABC):
 
     @abstractmethod
     def run(self, staged: Sequence[Any], *, alone: bool) -> list[Any]:
-        """Each staged frame's mask, or the exception that is that frame's alone."""
+        """Each staged frame's result, or the exception that is that frame's alone."""
 
     @abstractmethod
     def engine_only(self, images: Pixels, *, alone: bool = True) -> Callable[[], object]:

@@ -1,23 +1,36 @@
 """Segmenter, the class that programs embed."""
 
+import itertools
+import threading
 import weakref
-from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Hashable, Iterable, Sequence
 from os import PathLike
 from typing import Any, Literal, Self
+
+import cv2
+import numpy as np
 
 from mfnet.bundle import Bundle
 from mfnet.engines import targets
 from mfnet.engines.base import Engine, HostEngine, Placement
 from mfnet.errors import InputError
 from mfnet.media.images import Pixels, Size
-from mfnet.runtime.batching import Batcher, MaskFuture
+from mfnet.processors import usable_cores
+from mfnet.runtime import forks
+from mfnet.runtime.batching import Batcher
 from mfnet.runtime.counters import Stats
-from mfnet.runtime.frames import Format, as_frame, stream_handle
+from mfnet.runtime.feed import Feed
+from mfnet.runtime.frames import Format
+from mfnet.runtime.futures import MaskFuture
 from mfnet.runtime.pipeline import Pipeline
+from mfnet.runtime.reading import Reader
+
+# These gain nothing from a helper thread or, in the case of a tee, cannot be shared with one.
+_READ_IN_PLACE = Sequence, np.ndarray, type(itertools.tee(())[0])
 
 
 def pipeline_for(engine: Engine, size: Size, max_batch: int, precision: str) -> Pipeline:
+    forks.note_engine(on_gpu=not isinstance(engine, HostEngine))
     if isinstance(engine, HostEngine):
         from mfnet.runtime.host import HostPipeline
 
@@ -25,7 +38,9 @@ def pipeline_for(engine: Engine, size: Size, max_batch: int, precision: str) -> 
     from mfnet.runtime.gpu import GpuPipeline
 
     with targets.as_engine_error(f"start {engine.description}"):
-        return GpuPipeline(engine, size, max_batch)
+        pipeline = GpuPipeline(engine, size, max_batch)
+    pipeline.exact = precision == "fp32"
+    return pipeline
 
 
 class Segmenter:
@@ -41,7 +56,7 @@ class Segmenter:
         max_batch: at most the bundle's, which is the default.
         max_delay_ms: how long a submitted frame waits for others to share its batch.
         max_pending: how many frames may be in flight.
-        when_full: whether `submit` then waits, or cancels the oldest frame not yet started.
+        when_full: whether `submit` then waits, or cancels a frame that has not been started.
     """
 
     def __init__(
@@ -66,6 +81,7 @@ class Segmenter:
             raise InputError("threads and max_pending must be 1 or more, max_delay_ms 0 or more")
         if when_full not in ("wait", "drop"):
             raise InputError(f"when_full is {when_full!r}; accepted: 'wait', 'drop'")
+        forks.check_engine_can_start()
         engine = targets.load(opened, Placement(device, threads))
         pipeline = pipeline_for(engine, manifest.size, max_batch, manifest.precision)
         self._start(pipeline, max_delay_ms, max_pending, drop=when_full == "drop")
@@ -89,70 +105,81 @@ class Segmenter:
     def _start(self, pipeline: Pipeline, delay_ms: float, pending: int | None, drop: bool) -> None:
         self.pipeline, self._delay = pipeline, delay_ms / 1000
         self.description = pipeline.description
-        self.max_pending = pending or (pipeline.lanes + 1) * pipeline.max_batch
+        self.max_pending = pending or (pipeline.workers + 1) * pipeline.max_batch
         self._batcher = Batcher(pipeline, self.max_pending, drop=drop)
         weakref.finalize(self, self._batcher.close)
-
-    def _submit(
-        self, frame: Any, format: Format, out: Any, stream: Any, delay: float
-    ) -> MaskFuture:
-        pipeline = self.pipeline
-
-        def stage() -> Any:
-            handle = stream_handle(stream)
-            reader = pipeline.upload_stream and (handle or pipeline.upload_stream)
-            return pipeline.stage(as_frame(frame, format, out, reader), handle)
-
-        return self._batcher.submit(stage, delay)
+        if cv2.getNumThreads() > usable_cores():  # its idle threads spin, and spend the quota
+            cv2.setNumThreads(usable_cores())
 
     def submit(
-        self, frame: Any, *, format: Format = "rgb", out: Any = None, cuda_stream: Any = None
+        self,
+        frame: Any,
+        *,
+        format: Format = "rgb",
+        out: Any = None,
+        cuda_stream: Any = None,
+        lazy: bool = False,
+        camera: Hashable = None,
     ) -> MaskFuture:
         """Queue a frame, waiting if `max_pending` are in flight. A bad one fails its own future.
 
         The mask is written to `out`, on the host or the GPU, if that is given. A GPU frame is
-        read in order on `cuda_stream`, if that is given.
+        read in order on `cuda_stream`, if that is given. With `lazy`, the result is a Prediction.
+        Dropping is fair between cameras, and each thread is one unless `camera` names it.
         """
-        return self._submit(frame, format, out, cuda_stream, self._delay)
+        camera = threading.current_thread() if camera is None else camera
+        feed = Feed(self._batcher, format, cuda_stream, lazy, self._delay, camera, droppable=True)
+        return feed.submit(frame, out)
 
     def predict(
-        self, frame: Any, *, format: Format = "rgb", out: Any = None, cuda_stream: Any = None
+        self,
+        frame: Any,
+        *,
+        format: Format = "rgb",
+        out: Any = None,
+        cuda_stream: Any = None,
+        lazy: bool = False,
     ) -> Any:
-        """One frame's mask, with no wait for a batch to fill."""
-        return self._submit(frame, format, out, cuda_stream, 0).result()
+        """One frame's mask, with no wait for a batch to fill. It is never dropped."""
+        camera = threading.current_thread()
+        feed = Feed(self._batcher, format, cuda_stream, lazy, 0, camera, droppable=False)
+        return feed.submit(frame, out).result()
 
     async def predict_async(self, frame: Any, **options: Any) -> Any:
         """`submit`, awaited, without blocking the event loop when the queue is full."""
         import asyncio
 
+        options.setdefault("camera", asyncio.current_task())
         return await (await asyncio.to_thread(self.submit, frame, **options))
 
     def stream(
-        self, frames: Iterable[Any], *, format: Format = "rgb", cuda_stream: Any = None
-    ) -> Generator[Pixels, None, None]:
+        self,
+        frames: Iterable[Any],
+        *,
+        format: Format = "rgb",
+        cuda_stream: Any = None,
+        lazy: bool = False,
+        same_thread: bool = False,
+    ) -> Generator[Any, None, None]:
         """Each frame's mask, in order, reading at most `max_pending` frames ahead.
 
-        If `frames` raises, the masks of the frames before that come first.
+        No frame is dropped. If `frames` raises, the masks of the frames before that come first.
+
+        Args:
+            lazy: give each frame's Prediction instead of its mask.
+            same_thread: read `frames` on the calling thread, as is done for GPU memory. Otherwise
+                a helper thread reads it, so that a finished mask need not wait for the next frame.
         """
-        ahead: deque[MaskFuture] = deque()
-        source, failure = iter(frames), None
-        try:
-            while True:
-                try:
-                    frame = next(source)
-                except Exception as error:
-                    failure = error
-                    break
-                ahead.append(self.submit(frame, format=format, cuda_stream=cuda_stream))
-                while ahead and (ahead[0].done() or len(ahead) >= self.max_pending):
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
-            if not isinstance(failure, StopIteration):
-                raise failure
-        finally:
-            for future in ahead:
-                future.cancel()
+        in_callback = self._batcher.in_callback
+        delay = 0 if in_callback else self._delay
+        feed = Feed(self._batcher, format, cuda_stream, lazy, delay, object(), droppable=False)
+        same_thread |= in_callback or cuda_stream is not None or isinstance(frames, _READ_IN_PLACE)
+
+        def threaded() -> bool:
+            # Whatever makes frames on a GPU relies on its thread's current context and stream.
+            return not same_thread and (self.pipeline.upload_stream is None or feed.seen_on_host)
+
+        return Reader(frames, feed, self.max_pending, threaded).results()
 
     def empty(self, shape: tuple[int, ...]) -> Pixels:
         """A uint8 array to decode frames into, or to pass as `out`. For a GPU it is pinned, so

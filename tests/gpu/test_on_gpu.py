@@ -43,11 +43,11 @@ def test_tensors_on_the_callers_stream(segmenter):
 
 
 def test_nv12_matches_the_host(segmenter):
-    from mfnet.runtime.frames import rgb_from_yuv_matrix
+    from mfnet.runtime.yuv import LUMA, rgb_from_yuv_matrix
 
     planes = np.full((72, 64), 150, np.uint8)
     planes[48:, ::2] = 90
-    rgb = (rgb_from_yuv_matrix("nv12") @ (150, 90, 150, 1)).round().astype(np.uint8)
+    rgb = (rgb_from_yuv_matrix(LUMA["nv12"]) @ (150, 90, 150, 1)).round().astype(np.uint8)
     mask = segmenter.predict(torch.from_numpy(planes).cuda(), format="nv12")
     assert_mask_of(mask, np.broadcast_to(rgb, (48, 64, 3)))
 

@@ -13,7 +13,7 @@ import mfnet
 from mfnet.engines import cuda
 from mfnet.media.images import resize_like_authors
 from mfnet.runtime.gpu import GpuPipeline
-from mfnet.runtime.host import shrink, widened
+from mfnet.runtime.shrinking import shrink
 from tests.support import toy
 from tests.support.device_double import DlpackArray, DoubleEngine, GpuArray, Stream
 from tests.support.properties import seeded
@@ -40,15 +40,10 @@ def test_both_resizes_are_pillows(double):
         def check(height, width):
             rgb = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
             gpu.predict(rgb)
-            for found in (seen[-1], shrink(widened(rgb), toy.SIZE)):
+            for found in (seen[-1], shrink(rgb, toy.SIZE)):
                 assert np.abs(found.astype(int) - resize_like_authors(rgb, toy.SIZE)).max() <= 1
 
         check()
-
-
-def test_the_hosts_resize_changes_few_bytes():
-    rgb = np.random.default_rng(0).integers(0, 256, (333, 517, 3), np.uint8)
-    assert np.mean(shrink(widened(rgb), (64, 96)) != resize_like_authors(rgb, (64, 96))) < 0.02
 
 
 @pytest.mark.parametrize("pinned", [True, False])

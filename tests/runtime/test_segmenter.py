@@ -15,55 +15,19 @@ from PIL import Image
 
 import mfnet
 from mfnet.benchmarks.soak import soak
-from mfnet.engines import targets
 from tests.support import toy
-from tests.support.device_double import DoubleEngine
-from tests.support.toy import assert_mask_of, frame
+from tests.support.toy import Gated, assert_mask_of, frame
 
 
-@pytest.fixture(params=["cpu", "gpu"])
-def open_segmenter(request, toy_bundle, monkeypatch, double):
-    opened = []
-
-    def make(network=toy.network, **options):
-        def load(bundle, placement):
-            if request.param == "cpu":
-                return toy.ToyEngine(lambda images: running[0](images))
-            return DoubleEngine(double, lambda images: running[0](images), toy.SIZE)
-
-        running = [toy.network]  # `network` takes over once the bundle has passed its check
-        monkeypatch.setattr(targets, "load", load)
-        segmenter = mfnet.Segmenter(toy_bundle, **options)
-        running[0] = network
-        opened.append(segmenter._batcher)
-        return segmenter
-
-    yield make
-    for batcher in opened:
-        batcher.close()
-    assert not double.live and not double.memory
-    assert not [t for t in threading.enumerate() if t.name == "mfnet-lane"]
-
-
-class Gated:
-    """A network that waits to be let through."""
-
-    def __init__(self):
-        self.entered, self.open = threading.Event(), threading.Event()
-
-    def __call__(self, images):
-        self.entered.set()
-        assert self.open.wait(30)
-        return toy.network(images)
-
-
+@pytest.mark.parametrize("exact", [True, False])
 @pytest.mark.parametrize("shape", [(1, 1), (3, 200), (64, 64), (97, 61), (480, 641)])
-def test_a_mask_is_the_authors_at_any_size(open_segmenter, shape):
-    assert_mask_of(open_segmenter().predict(frame(1, shape)), frame(1, shape))
+def test_a_mask_is_the_authors_at_any_size(open_segmenter, shape, exact):
+    assert_mask_of(open_segmenter(exact=exact).predict(frame(1, shape)), frame(1, shape))
 
 
-def test_every_kind_of_frame(open_segmenter):
-    segmenter, rgb = open_segmenter(), frame(2)
+@pytest.mark.parametrize("exact", [True, False])
+def test_every_kind_of_frame(open_segmenter, exact):
+    segmenter, rgb = open_segmenter(exact=exact), frame(2)
     read_only = rgb.copy()
     read_only.flags.writeable = False
     spaced = np.repeat(rgb, 2, axis=1)[:, ::2]
@@ -74,12 +38,14 @@ def test_every_kind_of_frame(open_segmenter):
 
 
 @pytest.mark.parametrize(("format", "space"), [("nv12", "ITU709"), ("nv12-bt601", "ITU601")])
-def test_nv12(open_segmenter, format, space):
+@pytest.mark.parametrize("exact", [True, False])
+def test_nv12(open_segmenter, format, space, exact):
     rgb = cv2.GaussianBlur(frame(3, (120, 160)), (0, 0), 6)
     coded = av.VideoFrame.from_ndarray(rgb).reformat(
         format="nv12", dst_colorspace=space, dst_color_range="MPEG"
     )
-    assert_mask_of(open_segmenter().predict(coded.to_ndarray(), format=format), rgb, levels=8)
+    mask = open_segmenter(exact=exact).predict(coded.to_ndarray(), format=format)
+    assert_mask_of(mask, rgb, levels=8)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +164,7 @@ def test_closing_from_a_callback_does_not_hang(open_segmenter):
 def test_a_forgotten_segmenter_frees_its_threads(open_segmenter):
     open_segmenter().predict(frame(0))
     gc.collect()
-    assert not [t for t in threading.enumerate() if t.name == "mfnet-lane"]
+    assert not [t for t in threading.enumerate() if t.name == "mfnet-worker"]
 
 
 def test_asyncio(open_segmenter):

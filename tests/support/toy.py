@@ -1,5 +1,7 @@
 """A network so simple that tests can work out its masks for themselves, and a bundle of it."""
 
+import threading
+
 import numpy as np
 import onnx
 import torch
@@ -48,6 +50,18 @@ def frame(seed, shape=(50, 70)):
     blocks = Image.fromarray(rng.integers(0, 256, (4, 5, 3), np.uint8))
     smooth = np.asarray(blocks.resize(shape[::-1], Image.BILINEAR)).astype(int)
     return (smooth + rng.integers(-20, 20, smooth.shape)).clip(0, 255).astype(np.uint8)
+
+
+class Gated:
+    """A network that waits to be let through."""
+
+    def __init__(self):
+        self.entered, self.open = threading.Event(), threading.Event()
+
+    def __call__(self, images):
+        self.entered.set()
+        assert self.open.wait(30)
+        return network(images)
 
 
 class ToyEngine(HostEngine):

@@ -1,0 +1,60 @@
+"""From a frame on the host to the network's input."""
+
+from typing import Any
+
+import cv2
+import cykooz_resizer as simd
+import numpy as np
+from PIL import Image
+
+from mfnet.media.images import Pixels, Size
+from mfnet.runtime.frames import Frame
+from mfnet.runtime.yuv import Planes
+
+
+def _resize(rows: Pixels, mode: str, height: int, width: int) -> Pixels:
+    """Pillow's antialiased bilinear filter, several times as fast. Dense rows are read in place."""
+    options = simd.ResizeOptions(resize_alg=simd.ResizeAlg.convolution(simd.FilterType.bilinear))
+    source = Image.frombuffer(mode, rows.shape[1::-1], rows, "raw", mode, 0, 1)
+    resized = Image.new(mode, (width, height), None)
+    simd.Resizer().resize_pil(source, resized, options)
+    return np.asarray(resized)
+
+
+def _shorten(pixels: Pixels, height: int) -> Pixels:
+    """Mixes rows, which needs no knowledge of what is in them and runs at the memory's speed."""
+    rows = np.ascontiguousarray(pixels).reshape(len(pixels), -1)
+    return _resize(rows, "L", height, rows.shape[1]).reshape(height, *pixels.shape[1:])
+
+
+def _narrow(pixels: Pixels, width: int) -> Pixels:
+    """One or three channels."""
+    if pixels.ndim == 2:
+        return _resize(np.ascontiguousarray(pixels), "L", len(pixels), width)
+    wide: Any = cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA)
+    narrow = _resize(wide, "CMYK", len(pixels), width)  # since the fourth byte is no alpha
+    return np.asarray(cv2.cvtColor(narrow, cv2.COLOR_RGBA2RGB))
+
+
+def shrink(pixels: Pixels, size: Size) -> Pixels:
+    """A new array, within a level of Pillow's, which mixes the columns first."""
+    return _narrow(_shorten(pixels, size[0]), size[1])
+
+
+def _shrink_planes(planes: Planes, size: Size) -> Pixels:
+    """Colour conversion is linear, so it can wait until the picture is small."""
+    shortened = [_shorten(plane, size[0]) for plane in planes.arrays]
+    channels: list[Any] = [channel for plane in shortened for channel in cv2.split(plane)]
+    return planes.rgb([_narrow(channel, size[1]) for channel in channels])
+
+
+def shrunk(frame: Frame, size: Size) -> Pixels:
+    """The frame as upright RGB of `size`, in an array of its own."""
+    stored = size[::-1] if frame.turns % 2 else size
+    if planes := frame.planes():
+        small = _shrink_planes(planes, stored)
+    else:
+        small = shrink(np.asarray(frame.pixels), stored)
+    if frame.format == "bgr":
+        small = np.asarray(cv2.cvtColor(small, cv2.COLOR_BGR2RGB))
+    return np.ascontiguousarray(np.rot90(small, frame.turns))
