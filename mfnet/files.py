@@ -6,12 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_STEM_CHARACTERS = 50  # of up to four bytes, in a name of at most 255
+
+
+def partial_name(path: Path, tag: str | None = None, *, hidden: bool = True) -> Path:
+    """A sibling of `path`, with its suffix, for content that is not yet complete."""
+    tag = tag or uuid.uuid4().hex[:12]
+    stem = "" if hidden else path.stem[:_STEM_CHARACTERS]
+    return path.with_name(f"{stem}.{tag}.partial{path.suffix}")
+
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a hidden sibling of `path`, with its suffix, that replaces it on success."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex[:12]}.partial{path.suffix}")
+    draft = partial_name(path)
     try:
         yield draft
         draft.replace(path)

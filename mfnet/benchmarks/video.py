@@ -1,4 +1,4 @@
-"""The video figures: streaming, `mfnet video` beside a plain script, and start-up."""
+"""The video figures: streaming, start-up, and `mfnet video` beside its floor and a script."""
 
 import subprocess
 import sys
@@ -17,8 +17,11 @@ from PIL import Image
 from mfnet.benchmarks import timing
 from mfnet.benchmarks.footprint import footprint
 from mfnet.bundle import Bundle
+from mfnet.jobs.video import VideoOptions, process_video
 from mfnet.media.folders import list_images
 from mfnet.media.images import Pixels, read_image
+from mfnet.media.video.codecs import Encoding
+from mfnet.media.video.inputs import open_source
 from mfnet.models.checkpoint import load_model
 from mfnet.models.eager import eager_mask
 from mfnet.progress import log
@@ -26,6 +29,7 @@ from mfnet.runtime.segmenter import Segmenter
 
 SIZES = {"480p": (854, 480), "1080p": (1920, 1080), "4K": (3840, 2160)}
 _PLAIN_FRAMES = 16
+_TURNS = 3
 
 
 def _write_clip(
@@ -59,6 +63,39 @@ def _plain_rate(bundle: Bundle, clip: Path, output: Path) -> float:
     return len(frames) / (time.perf_counter() - start)
 
 
+def _transcode(clip: Path, output: Path, preset: str) -> None:
+    """Decoding and encoding alone, with none of our code between them."""
+    with av.open(clip) as source, av.open(output, "w") as container:
+        decoded = source.streams.video[0].codec_context
+        stream = container.add_stream("libx264", 30, Encoding(preset).options("libx264"))
+        encoded = stream.codec_context
+        encoded.height, encoded.width = decoded.height, decoded.width
+        decoded.thread_type = encoded.thread_type = "AUTO"
+        for frame in source.decode(video=0):
+            frame.pict_type = av.video.frame.PictureType.NONE
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+
+
+def _beside_the_floor(
+    segmenter: Segmenter, engine: timing.Trial, clip: Path, count: int, preset: str
+) -> dict[str, float]:
+    """The floor is the rate if software codecs and the engine took turns, and nothing else took
+    any time. A GPU engine runs alongside the codecs, so it can pass the floor."""
+    output, options = clip.with_stem("out"), VideoOptions(preset=preset, gpu=None)
+    turns = []
+    for _ in range(_TURNS):
+        start = time.perf_counter()
+        _transcode(clip, output, preset)
+        middle = time.perf_counter()
+        process_video(segmenter, open_source(str(clip)), output, options)
+        codecs, rate = count / (middle - start), count / (time.perf_counter() - middle)
+        floor = 1 / (1 / codecs + 1 / engine(2)[0])
+        turns.append((codecs, floor, rate, rate / floor))
+    names = "codecs_alone", "floor", "running", "share_of_floor"
+    return dict(zip(names, np.median(turns, axis=0).tolist(), strict=True))
+
+
 def _command_seconds(*arguments: object) -> float:
     start = time.perf_counter()
     subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
@@ -66,7 +103,8 @@ def _command_seconds(*arguments: object) -> float:
 
 
 def video_figures(folder: Path, frames_folder: Path, count: int, seconds: float) -> dict[str, Any]:
-    """Rates are frames a second. Those of `mfnet video` include starting the program."""
+    """Rates are frames a second. A preset's own includes starting the program, and its
+    `running` one does not."""
     bundle, originals = Bundle.open(folder), [read_image(p) for p in list_images(frames_folder)]
     size = bundle.manifest.size
     found: dict[str, Any] = {
@@ -82,11 +120,14 @@ def video_figures(folder: Path, frames_folder: Path, count: int, seconds: float)
             engine = trials[segmenter.pipeline.max_batch, segmenter.pipeline.streams]
             stream = partial(timing.stream_rate, segmenter, frames)
             samples = timing.in_turns({"engine": engine, "stream": stream}, seconds)
-            rates = {key: float(np.median(values)) for key, values in samples.items()}
+            rates: dict[str, Any] = {
+                key: float(np.median(values)) for key, values in samples.items()
+            }
             _write_clip(clip, frames, count)
             rates["plain_script"] = _plain_rate(bundle, clip, output)
             for preset in ("ultrafast", "veryfast"):
                 command = "-m", "mfnet", "video", folder, clip, "-o", output, "--preset", preset
                 rates[preset] = count / _command_seconds(*command)
+                rates[f"{preset}_floor"] = _beside_the_floor(segmenter, engine, clip, count, preset)
             found[name] = rates
     return found

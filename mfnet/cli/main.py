@@ -8,9 +8,10 @@ from mfnet.cli.benchmark import benchmark
 from mfnet.cli.evaluate import evaluate
 from mfnet.cli.export import export
 from mfnet.cli.info import info
+from mfnet.cli.predict import predict
 from mfnet.cli.process import run
-from mfnet.cli.segment import predict, video
 from mfnet.cli.train import train
+from mfnet.cli.video import video
 
 
 def application(*commands: Callable[..., None]) -> typer.Typer:

@@ -5,12 +5,15 @@ import logging
 import platform
 import signal
 import sys
+import threading
+from collections.abc import Callable
 
 import typer
 
 from mfnet.errors import MfnetError
 from mfnet.progress import log
 
+INTERRUPTED = 130  # the exit status
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
@@ -23,12 +26,27 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+def _on_termination(handler: Callable[..., object]) -> None:
+    """kill, and a terminal that closes, unless nohup has said to ignore that."""
+    signal.signal(signal.SIGTERM, handler)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, handler)
+
+
+def stop_on_signals() -> threading.Event:
+    """From now on an interrupt sets the event, so that the command can finish its file."""
+    stop = threading.Event()
+    signal.signal(signal.SIGINT, lambda *_: stop.set())
+    _on_termination(lambda *_: stop.set())
+    return stop
+
+
 def run(app: typer.Typer) -> None:
     """Run a command. A failure that the user can mend is one line and exit status 1."""
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _on_termination(signal.default_int_handler)
     try:
         app()
     except (MfnetError, OSError) as error:

@@ -1,105 +1,145 @@
 """Video through a segmenter: decoding, inference and encoding overlap through bounded queues."""
 
+import itertools
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
 
 import av
 
-from mfnet.errors import InputError, MfnetError, first_line
-from mfnet.files import atomic_file
+from mfnet.errors import InputError, MfnetError
 from mfnet.jobs.files import Job, Outcome
-from mfnet.media.render import Render, render
-from mfnet.media.video_in import Picture, Source, open_source
-from mfnet.media.video_out import ContainerSink, RawSink, check_output
+from mfnet.jobs.relay import Relay
+from mfnet.media.render import Render
+from mfnet.media.video.codecs import Encoding
+from mfnet.media.video.container import reason
+from mfnet.media.video.inputs import open_source
+from mfnet.media.video.outputs import ContainerSink, RawSink
+from mfnet.media.video.source import Picture, Sound, Source
 from mfnet.progress import progress
 from mfnet.runtime.segmenter import Segmenter
 
-_DECODED_AHEAD = 2
+Sink = RawSink | ContainerSink
+_Item = Picture | Callable[[], None]  # a picture, or the writing of some sound
 
 
 @dataclass(frozen=True)
 class VideoOptions:
+    """Journals hold a digest of its `repr`, so a change to that has finished videos done again."""
+
     render: Render = "overlay"
     preset: str = "veryfast"
     crf: int = 20
     rate: Fraction = Fraction(30)  # for sources that have none
+    gpu: int | None = field(default=0, repr=False)  # for NVDEC and NVENC; None keeps to software
 
 
-@dataclass(frozen=True)
+@dataclass
 class VideoResult:
-    frames: int
-    dropped: int
-    interrupted: bool
-    problem: str | None
+    frames: int = 0
+    dropped: int = 0
+    gaps: int = 0
+    interrupted: bool = False
+    problem: str | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def complete(self) -> bool:
+        return not (self.interrupted or self.problem)
 
 
-class _Relay:
-    """Runs an iterator in its own thread, at most `room` pictures ahead of its reader.
+class _Run:
+    """One source into one output."""
 
-    When it is full, it waits, or with `drop` loses its oldest picture. Audio is never lost.
-    """
+    def __init__(self, source: Source, options: VideoOptions, stop: threading.Event) -> None:
+        self._source, self._options, self._stop = source, options, stop
+        self._items = iter(source)
+        self._relay: Relay | None = None
+        self._halted = False
+        self.result = VideoResult()
 
-    def __init__(
-        self, items: Iterator[Any], room: int, stop: threading.Event, *, drop: bool
-    ) -> None:
-        self._items, self._room, self._stop, self._drop = items, room, stop, drop
-        self._queue: deque[Any] = deque()
-        self._changed = threading.Condition()
-        self._ended, self._error, self.dropped = False, None, 0
-        self.thread = threading.Thread(target=self._fill, name="mfnet-video", daemon=True)
-        self.thread.start()
+    def _stopped(self) -> bool:
+        return self._halted or self._stop.is_set()
 
-    def _put(self, item: Any) -> None:
-        with self._changed:
-            while len(pictures := [x for x in self._queue if isinstance(x, tuple)]) >= self._room:
-                if not isinstance(item, tuple) or self._stop.is_set():
-                    break
-                if self._drop:
-                    self._queue = deque(x for x in self._queue if x is not pictures[0])
-                    self.dropped += 1
-                else:
-                    self._changed.wait(0.1)
-            self._queue.append(item)
-            self._changed.notify_all()
-
-    def _fill(self) -> None:
-        try:
-            for item in self._items:
-                self._put(item)
-                if self._stop.is_set():
-                    break
-        except Exception as error:
-            self._error = error  # type: ignore[assignment]
-        with self._changed:
-            self._ended = True
-            self._changed.notify_all()
-
-    def __iter__(self) -> Iterator[Any]:
-        while not self._stop.is_set():
-            with self._changed:
-                if not self._changed.wait_for(lambda: self._queue or self._ended, 0.1):
-                    continue
-                if not self._queue:
-                    break
-                item = self._queue.popleft()
-                self._changed.notify_all()
+    def _until_first_picture(self) -> Iterator[Picture | Sound]:
+        for item in self._items:
             yield item
-        if self._error:
-            raise self._error
+            if isinstance(item, Picture):
+                return
 
+    def _open(self, output: Path | None, first: Picture) -> Sink:
+        options = self._options
+        if output is None:
+            return RawSink(sys.stdout.buffer, first, options.render)
+        output.parent.mkdir(parents=True, exist_ok=True)
+        encoding = Encoding(options.preset, options.crf, options.gpu)
+        return ContainerSink(output, self._source, first, options.render, encoding)
 
-def check_video_job(source: str, output: Path | None, kind: Render) -> None:
-    if output is not None:
-        check_output(output, kind)
-        if output.exists() and Path(source).exists() and output.samefile(source):
-            raise InputError(f"the output {output} is the input; choose another -o")
+    def _prepared(self, items: Iterable[Picture | Sound], sink: Sink) -> Iterator[_Item]:
+        for item in items:
+            if isinstance(item, Picture):
+                yield item
+            elif not self._stopped() and (write := sink.prepare(item)):
+                yield write
+
+    def _write(self, segmenter: Segmenter, items: Iterable[_Item], sink: Sink) -> None:
+        waiting: deque[_Item] = deque()
+
+        def frames() -> Iterator[object]:
+            for item in items:
+                waiting.append(item)
+                if isinstance(item, Picture):
+                    yield item.pixels
+
+        masks = segmenter.stream(frames(), lazy=True)
+        with closing(masks), progress(None, "frames") as bar:
+            for mask in masks:
+                while not isinstance(item := waiting.popleft(), Picture):
+                    item()
+                sink.picture(item, mask)
+                self.result.frames += 1
+                bar.update()
+        for item in waiting:
+            if not isinstance(item, Picture):
+                item()
+
+    def _halt(self) -> bool:
+        """Whether the reader has ended. If not it is stuck in a read, which closing would crash."""
+        self._halted = True
+        self._source.interrupt()
+        if self._relay:
+            self._relay.thread.join(1)
+        return not (self._relay and self._relay.thread.is_alive())
+
+    def run(self, segmenter: Segmenter, output: Path | None) -> None:
+        source, result = self._source, self.result
+        # In a thread, like every read, so that a silent source cannot hold up an interrupt.
+        self._relay = Relay(self._until_first_picture(), source, self._stopped)
+        head = list(self._relay)
+        if not head or not isinstance(head[-1], Picture):
+            return
+        with closing(self._open(output, head[-1])) as sink:
+            items = self._prepared(itertools.chain(head, self._items), sink)
+            self._relay = Relay(items, source, self._stopped)
+            try:
+                self._write(segmenter, self._relay, sink)
+            except MfnetError as error:  # what has been written is kept
+                result.problem = f"stopped at frame {result.frames + 1}: {error}"
+            finally:
+                self._halt()
+        result.dropped, result.gaps = self._relay.dropped, source.gaps
+        codecs = (("decoded by", source.decoder), ("encoded by", sink.encoder))
+        used = ", ".join(f"{role} {name}" for role, name in codecs if name)
+        result.notes = (*source.notes, used) if used else tuple(source.notes)
+
+    def close(self) -> None:
+        if self._halt():
+            self._source.close()
 
 
 def process_video(
@@ -109,60 +149,44 @@ def process_video(
     options: VideoOptions,
     stop: threading.Event | None = None,
 ) -> VideoResult:
-    """Render `source` to `output` (None: raw frames on stdout), and close it.
+    """Render `source` straight into `output` (None: raw frames on stdout), and close it.
 
-    Setting `stop` ends the job early, with a playable file.
+    Setting `stop` ends the job early. However it ends, a file plays, or is removed if it is empty.
     """
-    stop, frames = stop or threading.Event(), 0
-    # A picture travels as a tuple: alone once decoded, then with the future of its mask.
-    items = ((item,) if isinstance(item, Picture) else item for item in source)
-    decoded = _Relay(items, _DECODED_AHEAD, stop, drop=source.live)
-    queued = (
-        (*item, segmenter.submit(item[0].rgb)) if isinstance(item, tuple) else item
-        for item in decoded
-    )
-    submitted = _Relay(queued, segmenter.max_pending, stop, drop=False)
-    try:
-        with ExitStack() as stack:
-            sink: RawSink | ContainerSink = RawSink(sys.stdout.buffer)
-            if output is not None:
-                draft = stack.enter_context(atomic_file(output))
-                sink = ContainerSink(draft, source, options.render, options.preset, options.crf)
-            bar = stack.enter_context(progress(None, "frames"))
-            stack.enter_context(closing(sink))
-            for item in submitted:
-                if isinstance(item, tuple):
-                    picture, mask = item
-                    if error := mask.exception():  # what has been written is kept
-                        source.problem = f"stopped at frame {frames + 1}: {error}"
-                        break
-                    sink.picture(render(picture.rgb, mask.result(), options.render), picture)
-                    frames += 1
-                    bar.update()
-                else:
-                    sink.audio(item)
-            if not frames:
-                raise InputError(source.problem or "no frame was read")
-            return VideoResult(frames, decoded.dropped, stop.is_set(), source.problem)
-    except av.FFmpegError as error:
-        raise InputError(f"cannot write {output}: {first_line(error)}") from error
-    finally:
-        if submitted.thread.is_alive():
-            stop.set()
-        submitted.thread.join()
-        decoded.thread.join(1)
-        if not decoded.thread.is_alive():  # else it is stuck in a read, which closing would crash
-            source.close()
+    stop = stop or threading.Event()
+    with closing(_Run(source, options, stop)) as run:
+        result = run.result
+        try:
+            run.run(segmenter, output)
+        except av.FFmpegError as error:
+            raise InputError(f"cannot write {output or 'stdout'}: {reason(error)}") from error
+        finally:
+            if output and not result.frames:
+                output.unlink(missing_ok=True)
+    result.interrupted, result.problem = stop.is_set(), result.problem or source.problem
+    if not (result.frames or result.interrupted):
+        raise InputError(result.problem or "no frame was read")
+    return result
 
 
 def video_files(
-    segmenter: Segmenter, jobs: Iterable[Job], options: VideoOptions
+    segmenter: Segmenter,
+    jobs: Iterable[Job],
+    options: VideoOptions,
+    stop: threading.Event | None = None,
 ) -> Iterator[Outcome]:
-    """A bad video fails its own job only."""
+    """A bad video fails its own job only. `stop` ends the current one early, and the rest."""
     for job in jobs:
         try:
-            source = open_source(str(job.source), rate=options.rate)
-            problem = process_video(segmenter, source, job.output, options).problem
-        except MfnetError as error:
-            problem = str(error)
-        yield Outcome.of(job, problem)
+            source = open_source(str(job.source), rate=options.rate, gpu=options.gpu)
+            result = process_video(segmenter, source, job.output, options, stop)
+        except Exception as error:
+            yield Outcome.of(job, error)
+            continue
+        if result.interrupted:
+            yield Outcome.of(job, f"interrupted after {result.frames} frames", result.notes)
+            return
+        if result.problem:
+            yield Outcome.of(job, result.problem, result.notes)
+        else:
+            yield Outcome(job, notes=result.notes)

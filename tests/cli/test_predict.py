@@ -24,10 +24,13 @@ def test_awkward_names_and_one_corrupt_image(toy_bundle, tmp_path):
     save(tmp_path / "in", ["a.png", "a.bmp", "b é [1].PNG"])
     save(tmp_path / "more", ["a.png"], first=3)
     (tmp_path / "in/broken.jpg").write_bytes(b"not a picture")
+    (tmp_path / "in/gone.jpg").symlink_to("nowhere")
+    (tmp_path / "in/loop.jpg").symlink_to("loop.jpg")
     (tmp_path / "in/notes.txt").write_text("stray")
     done = mfnet(
         "predict", toy_bundle, tmp_path / "in", tmp_path / "more", "-o", tmp_path / "out", status=1
     )
+    assert "3 failed" in done.stdout and "gone.jpg" in done.stderr
     assert "broken.jpg" in done.stderr and "Traceback" not in done.stderr
     found = masks(tmp_path / "out")
     for seed, name in enumerate(["a.png.png", "a.bmp.png", "b é [1].png", "a.png-2.png"]):

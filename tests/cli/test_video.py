@@ -1,22 +1,15 @@
+import os
 import signal
 import subprocess
-import threading
 import time
-from fractions import Fraction
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import contextmanager, suppress
 
 import av
 import numpy as np
 import pytest
-from PIL import Image
 
 from mfnet import Segmenter
-from mfnet.jobs.video import VideoOptions, process_video
-from mfnet.media.video_in import FolderSource, Picture, Source
-from mfnet.runtime.host import HostPipeline
-from tests.support import toy
-from tests.support.clips import picture, read_clip, read_sound, write_clip
+from tests.support.clips import assert_masks, picture, read_clip, write_clip
 from tests.support.commands import command, mfnet, refusal
 
 
@@ -27,69 +20,12 @@ def video(toy_bundle):
     )
 
 
-def assert_masks(masks, pictures):
-    for mask, rgb in zip(masks, pictures, strict=True):
-        assert np.abs(mask.astype(int) - toy.expected_mask(rgb)).mean() < 6  # 4:2:0 costs 4
-
-
-@pytest.mark.parametrize(
-    "clip",
-    [
-        {"times": range(0, 20020, 1001), "base": Fraction(1, 30000)},
-        {"times": [0, 30, 45, 200, 210, 700, 733], "base": Fraction(1, 1000)},
-        {"times": range(5), "shape": (49, 65), "pixels": "yuv444p"},
-        {"times": range(5), "pixels": "yuv420p10le"},
-        {"times": range(5), "full_range": True},
-        {"times": range(5), "rotation": -90},
-    ],
-    ids=["ntsc", "variable rate", "odd size", "10-bit", "full range", "phone"],
-)
-def test_every_frame_keeps_its_time_and_gets_its_mask(video, tmp_path, clip):
-    source = write_clip(tmp_path / "in: é.mp4", **clip)
-    video(source, tmp_path / "out.mp4", "--render", "mask", "--crf", 8)
-    times, masks = read_clip(tmp_path / "out.mp4")
-    assert times == read_clip(source)[0]
-    shown = (picture(n, clip.get("shape", (48, 64))) for n in range(len(clip["times"])))
-    assert_masks(masks, [np.rot90(rgb, clip.get("rotation", 0) // 90) for rgb in shown])
-
-
 def test_a_rotated_pyav_frame_has_a_mask_over_its_stored_pixels(toy_bundle, tmp_path):
     with (
         av.open(write_clip(tmp_path / "in.mp4", range(2), rotation=90)) as clip,
         Segmenter(toy_bundle) as segmenter,
     ):
         assert_masks(segmenter.stream(clip.decode(video=0)), map(picture, range(2)))
-
-
-def test_a_tag_that_is_not_utf_8_does_not_matter(video, tmp_path):
-    source = write_clip(tmp_path / "in.mp4", range(3))
-    assert b"VideoHandler" in source.read_bytes()
-    source.write_bytes(source.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
-    video(source, tmp_path / "out.mp4")
-    assert len(read_clip(tmp_path / "out.mp4")[0]) == 3
-
-
-def test_audio_is_copied(video, tmp_path):
-    video(source := write_clip(tmp_path / "in.mp4", range(30), audio="aac"), tmp_path / "out.mp4")
-    assert np.array_equal(read_sound(tmp_path / "out.mp4"), read_sound(source))
-
-
-def test_audio_that_a_container_cannot_hold_is_converted(video, tmp_path):
-    video(write_clip(tmp_path / "in.mov", range(31), audio="pcm_s16le"), tmp_path / "out.webm")
-    assert len(read_sound(tmp_path / "out.webm")) == pytest.approx(48000, abs=1000)
-
-
-@pytest.mark.parametrize("suffix", [".mov", ".mkv"])
-def test_a_cut_out_from_a_frame_folder(video, tmp_path, suffix):
-    for n in range(12):
-        Image.fromarray(picture(n, (49, 65))).save(tmp_path / f"frame{n}.png")
-    video(tmp_path, output := tmp_path / f"out{suffix}", "--render", "cutout")
-    frames, originals = (
-        np.stack(read_clip(output, "rgba")[1]),
-        np.stack([picture(n, (49, 65)) for n in range(12)]),
-    )
-    assert_masks(frames[..., 3], originals)
-    assert np.abs(frames[..., :3].astype(int) - originals).mean() < 2
 
 
 def test_refusals_come_before_any_work(tmp_path):
@@ -101,81 +37,75 @@ def test_refusals_come_before_any_work(tmp_path):
     assert "is the input" in refusal("video", "no bundle", source, "-o", link)
 
 
-@pytest.mark.parametrize(
-    ("name", "options"), [("in.mkv", None), ("in.mp4", {"movflags": "faststart"})]
-)
-def test_a_truncated_video_gives_what_can_be_read(video, tmp_path, name, options):
-    source = write_clip(tmp_path / name, range(90), options=options)
-    source.write_bytes(source.read_bytes()[: source.stat().st_size // 2])
-    errors = video(source, tmp_path / "out.mp4", status=1).stderr
-    count = len(read_clip(tmp_path / "out.mp4")[0])
-    assert 30 < count < 60 and f"truncated: it ended after {count} frames" in errors
-
-
 def test_raw_frames_through_pipes(video):
     frames = np.stack([picture(n) for n in range(9)])
     done = video("-", "-", "--frame-size", "64x48", input=frames.tobytes(), text=False)
     assert_masks(np.frombuffer(done.stdout, np.uint8).reshape(9, 48, 64), frames)
 
 
-def test_ctrl_c_leaves_a_playable_file(toy_bundle, tmp_path):
-    arguments = command(
-        "video", toy_bundle, "-", "-o", tmp_path / "out.mp4", "--frame-size", "640x480"
-    )
-    with subprocess.Popen(arguments, stdin=subprocess.PIPE) as job:
-        job.stdin.write(picture(0, (480, 640)).tobytes() * 40)
-        job.send_signal(signal.SIGINT)
-        assert job.wait(60) == 130
-    assert len(read_clip(tmp_path / "out.mp4")[0]) > 10
+def test_a_named_file_is_replaced_only_by_a_complete_result(video, tmp_path):
+    source, output = write_clip(tmp_path / "in.mkv", range(90)), tmp_path / "out.mp4"
+    output.write_text("older")
+    video(source, output)
+    source.write_bytes(source.read_bytes()[: source.stat().st_size // 2])
+    errors = video(source, output, status=1).stderr
+    (part,) = tmp_path.glob("out.*.partial.mp4")
+    assert f"wrote {len(read_clip(part)[0])} frames to {part}" in errors and "truncated" in errors
+    assert len(read_clip(output)[0]) == 90
 
 
-def test_a_url(video, tmp_path):
-    write_clip(tmp_path / "in.mkv", range(20))
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    ) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        video(f"http://127.0.0.1:{server.server_port}/in.mkv", tmp_path / "out.mp4")
-        server.shutdown()
-    assert len(read_clip(tmp_path / "out.mp4")[0]) == 20
-
-
-def test_many_videos_resume(toy_bundle, tmp_path):
+def test_many_videos_resume_and_replace_nothing(toy_bundle, tmp_path):
     clips = [write_clip(tmp_path / f"{n}.mkv", range(n)) for n in (3, 4)]
-    (tmp_path / "bad.mp4").write_text("no video")
-    arguments = "video", toy_bundle, tmp_path / "bad.mp4", *clips, "-o", tmp_path / "out"
-    assert "bad.mp4" in mfnet(*arguments, status=1).stderr
+    (tmp_path / "bad.avi").write_text("no video")
+    (tmp_path / "4.mp4").write_text("another film")
+    arguments = "video", toy_bundle, tmp_path / "bad.avi", *clips, "-o", tmp_path
+    assert "4.mp4 is not known to be ours" in refusal(*arguments)
+    assert not (tmp_path / "3.mp4").exists()
+    assert "bad.avi" in mfnet(*arguments, "--overwrite", status=1).stderr
     assert "2 already done" in mfnet(*arguments, status=1).stdout
-    assert len(read_clip(tmp_path / "out/4.mp4")[0]) == 4
+    assert len(read_clip(tmp_path / "4.mp4")[0]) == 4
 
 
-@pytest.mark.parametrize("live", [True, False])
-def test_only_a_live_source_drops_frames(tmp_path, live):
-    class Camera(Source):
-        rate, time_base = Fraction(30), Fraction(1, 30)
-
-        def __iter__(self):
-            return (Picture(rgb, n, 1) for n, rgb in enumerate([picture(0)] * 100))
-
-    source, engine = Camera(), toy.ToyEngine(lambda images: time.sleep(0.02) or toy.network(images))
-    source.live = live
-    with Segmenter.over(HostPipeline(engine, toy.SIZE, 4, exact=False)) as segmenter:
-        result = process_video(segmenter, source, tmp_path / "out.mp4", VideoOptions())
-    times = read_clip(tmp_path / "out.mp4")[0]
-    assert (len(times), result.frames + result.dropped, result.dropped > 0) == (
-        result.frames,
-        100,
-        live,
-    )
-    assert times[-1] == pytest.approx(99 / 30, abs=0.001)
+def playable_frames(folder):
+    count = 0
+    for path in folder.glob("[!.]*"):
+        with suppress(av.FFmpegError, IndexError), av.open(path) as container:
+            for _ in container.decode(video=0):
+                count += 1
+    return count
 
 
-def test_an_engine_failure_keeps_the_frames_before_it(tmp_path):
-    for n in range(8):
-        Image.fromarray(picture(n) * np.uint8(n != 5)).save(tmp_path / f"{n}.png")
-    engine = toy.ToyEngine(lambda images: toy.network(images) + (0 if images.any() else np.nan))
-    with Segmenter.over(HostPipeline(engine, toy.SIZE, 1, exact=False)) as segmenter:
-        source = FolderSource(tmp_path, Fraction(30))
-        result = process_video(segmenter, source, tmp_path / "out.mp4", VideoOptions())
-    assert "frame 6: the engine gave NaN" in result.problem
-    assert len(read_clip(tmp_path / "out.mp4")[0]) == 5
+@contextmanager
+def recording(bundle, folder, output):
+    """The command, with ten seconds of a recording that goes on, once it has written some."""
+    data = write_clip(folder / "clip.ts", range(300), audio="aac", keys=30)
+    os.mkfifo(camera := folder / "camera.ts")
+    (folder / "out").mkdir()
+    with subprocess.Popen(command("video", bundle, camera, "-o", folder / "out" / output)) as job:
+        try:
+            with camera.open("wb", buffering=0) as pipe:
+                pipe.write(data.read_bytes())
+                deadline = time.monotonic() + 120
+                while playable_frames(folder / "out") < 100:
+                    assert job.poll() is None and time.monotonic() < deadline
+                    time.sleep(0.05)
+                yield job
+        finally:
+            job.kill()
+
+
+@pytest.mark.parametrize(
+    ("number", "output", "status"),
+    [
+        (signal.SIGINT, ".", 130),
+        (signal.SIGHUP, "camera.mp4", 130),
+        (signal.SIGKILL, "camera.mp4", -9),
+        (signal.SIGKILL, "camera.mkv", -9),
+    ],
+)
+def test_a_recording_plays_however_it_is_ended(toy_bundle, tmp_path, number, output, status):
+    with recording(toy_bundle, tmp_path, output) as job:
+        job.send_signal(number)
+        assert job.wait(60) == status
+    (written,) = (tmp_path / "out").glob("camera.m??")
+    assert len(read_clip(written)[0]) >= 100

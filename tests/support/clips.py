@@ -6,7 +6,9 @@ import av
 import cv2
 import numpy as np
 
-from tests.support.toy import frame
+from tests.support.toy import expected_mask, frame
+
+X264 = {"crf": "8", "preset": "veryfast", "sc_threshold": "0"}  # key frames only where asked
 
 
 def picture(index, shape=(48, 64)):
@@ -24,21 +26,31 @@ def write_clip(
     rotation=0,
     full_range=False,
     options=None,
+    codec="libx264",
+    mirror=False,
+    keys=250,
+    sound_times=lambda index, pts: pts,
 ):
+    """`sound_times` may move each sound packet, or leave it out with None."""
     with av.open(path, "w", options=options) as container:
-        video = container.add_stream("libx264", 30, {"crf": "8"})
+        video = container.add_stream(codec, 30, X264 if codec == "libx264" else {})
         context = video.codec_context
         context.height, context.width, context.pix_fmt = *shape, pixels
         video.time_base = context.time_base = base
         context.color_range = level = 2 if full_range else 1
-        if rotation:
-            video.set_display_rotation(rotation)
+        context.gop_size = keys
+        if rotation or mirror:
+            video.set_display_rotation(rotation, hflip=mirror)
         if audio:
             track = container.add_stream(audio, 48000, layout="mono")
-            tone = (9000 * np.sin(np.arange(int(48000 * times[-1] * base)) / 20)).astype(np.int16)
+            start, end = (int(48000 * pts * base) for pts in (times[0], times[-1]))
+            tone = (9000 * np.sin(np.arange(end - start) / 20)).astype(np.int16)
             sound = av.AudioFrame.from_ndarray(tone[None], layout="mono")
-            sound.sample_rate, sound.pts = 48000, 0
-            container.mux([*track.encode(sound), *track.encode(None)])
+            sound.sample_rate, sound.pts = 48000, start
+            for index, packet in enumerate([*track.encode(sound), *track.encode(None)]):
+                packet.pts = packet.dts = sound_times(index, packet.pts)
+                if packet.pts is not None:
+                    container.mux(packet)
         for index, pts in enumerate(times):
             coded = av.VideoFrame.from_ndarray(picture(index, shape)).reformat(
                 format=pixels, dst_color_range=level
@@ -54,6 +66,11 @@ def read_clip(path, format="gray"):
     with av.open(path) as container:
         frames = list(container.decode(video=0))
     return [f.pts * f.time_base for f in frames], [f.to_ndarray(format=format) for f in frames]
+
+
+def assert_masks(masks, pictures):
+    for mask, rgb in zip(masks, pictures, strict=True):
+        assert np.abs(mask.astype(int) - expected_mask(rgb)).mean() < 6  # 4:2:0 costs 4
 
 
 def read_sound(path):
