@@ -48,12 +48,11 @@ def _is_yuv(frame: VideoFrame) -> bool:
 def _tags_for(first: Picture, kind: Render) -> ColourTags:
     if kind == "mask":  # which keeps all 256 levels
         return ColourTags(color_range=_FULL)
-    frame = first.pixels
-    if kind == "overlay" and isinstance(frame, VideoFrame):
-        if _is_yuv(frame) and frame.colorspace in _MATRICES:  # converting costs a trip through RGB
-            level = frame.color_range or _LIMITED
-            return ColourTags(frame.colorspace, level, frame.color_primaries, frame.color_trc)
-    return ColourTags()
+    frame = _frame_of(first.pixels)
+    if kind == "cutout" or not _is_yuv(frame) or frame.colorspace not in _MATRICES:
+        return ColourTags()
+    level = frame.color_range or _LIMITED  # another matrix would cost a trip through RGB
+    return ColourTags(frame.colorspace, level, frame.color_primaries, frame.color_trc)
 
 
 def _frame_of(pixels: VideoFrame | Pixels) -> VideoFrame:
