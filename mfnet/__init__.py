@@ -16,6 +16,7 @@ from mfnet.errors import (
 )
 
 if TYPE_CHECKING:
+    from mfnet.export.api import export_engine
     from mfnet.models.checkpoint import load_model
     from mfnet.runtime.prediction import Prediction
     from mfnet.runtime.regions import Region, find_regions
@@ -40,11 +41,13 @@ __all__ = [
     "Prediction",
     "Region",
     "Segmenter",
+    "export_engine",
     "find_regions",
     "load_model",
 ]
 
 _LAZY = {
+    "export_engine": "mfnet.export.api",
     "load_model": "mfnet.models.checkpoint",
     "Segmenter": "mfnet.runtime.segmenter",
     "Prediction": "mfnet.runtime.prediction",

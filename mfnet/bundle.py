@@ -36,13 +36,15 @@ _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 @dataclass
 class Manifest:
     model: str
-    backbone: str
-    checkpoint: dict[str, str | None]  # path (None for the built-in model) and sha256
+    backbone: str | None
+    checkpoint: dict[str, Any]  # where the eager model came from
     size: Size
     max_batch: int
     precision: Precision
     target: str
     gmacs: float
+    any_batch: bool = True  # False: the network's own code takes one image at a time
+    interface: dict[str, Any] = field(default_factory=dict)  # how the eager model is called
     calibration: str | None = None  # the folder, which INT8 peers calibrate on too
     slimming: dict[str, Any] | None = None
     quantisation: dict[str, Any] | None = None
@@ -58,8 +60,14 @@ class Manifest:
 
 def _manifest_from(stored: dict[str, Any]) -> Manifest:
     """In today's form, whichever format it was stored in."""
-    height, width = (stored["size"],) * 2 if stored["format"] == 1 else stored["size"]
-    return Manifest(**stored | {"size": (height, width)})
+    if stored["format"] == 1:
+        kind = "checkpoint" if stored["checkpoint"]["path"] else "built-in"
+        stored = stored | {
+            "size": [stored["size"]] * 2,
+            "checkpoint": {"kind": kind, **stored["checkpoint"]},
+        }
+    height, width = stored["size"]
+    return dataclasses.replace(Manifest(**stored), size=(height, width))
 
 
 @dataclass

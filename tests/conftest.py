@@ -54,11 +54,8 @@ def toy_bundle(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def built_in_bundle(tmp_path_factory):
-    from mfnet.export.exporter import ExportOptions, export_checkpoint
-
     output = tmp_path_factory.mktemp("built-in") / "bundle"
-    export_checkpoint(None, ExportOptions("fp32", target="cpu", size=192, output=output))
-    return output
+    return mfnet.export_engine(None, output, precision="fp32", target="cpu", size=192)
 
 
 @pytest.fixture

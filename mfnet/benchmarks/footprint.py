@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -13,10 +13,16 @@ from mfnet.errors import EngineError
 
 
 def footprint(
-    kind: str, path: str | None, size: Sequence[int], device: int | None, threads: int | None
+    kind: str,
+    path: str,
+    device: int | None,
+    threads: int | None,
+    model: str | None = None,
+    weights: str | None = None,
 ) -> dict[str, Any]:
-    """Of a 'bundle', or of a checkpoint run 'eager' on the CPU or as 'eager-gpu'."""
-    command = [sys.executable, "-m", __name__, json.dumps([kind, path, size, device, threads])]
+    """Of the 'bundle' at `path`, or of its model run 'eager' on the CPU or as 'eager-gpu'."""
+    arguments = kind, path, device, threads, model, weights
+    command = [sys.executable, "-m", __name__, json.dumps(arguments)]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise EngineError(f"{path} fails in a new process: {done.stderr.strip()[-200:]}")
@@ -31,7 +37,12 @@ def _peak_host_bytes() -> int:
 
 
 def _measure(
-    kind: str, path: str | None, size: Sequence[int], device: int | None, threads: int | None
+    kind: str,
+    path: str,
+    device: int | None,
+    threads: int | None,
+    model: str | None = None,
+    weights: str | None = None,
 ) -> dict[str, Any]:
     start = time.perf_counter()
     import numpy as np
@@ -47,11 +58,12 @@ def _measure(
         for _ in segmenter.stream([frame] * 2 * segmenter.max_pending):
             pass
     else:
-        from mfnet.models.eager import eager_mask
+        from mfnet.benchmarks.eager import eager_model
+        from mfnet.bundle import Bundle
 
         on_gpu = kind == "eager-gpu"
-        model = mfnet.load_model(path).to(f"cuda:{device or 0}" if on_gpu else "cpu")
-        eager_mask(model, frame, (size[0], size[1]))
+        predictor = eager_model(Bundle.open(path), model, Path(weights) if weights else None)
+        predictor.to(f"cuda:{device or 0}" if on_gpu else "cpu").mask(frame)
         seconds = time.perf_counter() - start
     return {
         "startup_seconds": seconds,
@@ -61,4 +73,5 @@ def _measure(
 
 
 if __name__ == "__main__":
-    json.dump(_measure(*json.loads(sys.argv[1])), sys.stdout)
+    figures = _measure(*json.loads(sys.argv[1]))
+    sys.stdout.write(f"\n{json.dumps(figures)}")  # on a line of its own, whatever a model prints

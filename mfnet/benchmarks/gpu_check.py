@@ -24,11 +24,13 @@ from mfnet.bundle import Bundle, Precision
 from mfnet.engines import cuda, nvidia, targets
 from mfnet.engines.base import DeviceEngine, Placement
 from mfnet.errors import BackendUnavailableError, InputError, MfnetError
-from mfnet.export.exporter import ExportOptions, export_checkpoint
+from mfnet.export.options import ExportOptions
+from mfnet.export.pipeline import export_bundles
 from mfnet.media.scenes import camouflage_clip, camouflage_scene
 from mfnet.progress import log
 from mfnet.runtime.gpu import GpuPipeline
 from mfnet.runtime.segmenter import Segmenter
+from mfnet.timing import in_turns
 
 Report = dict[str, Any]  # a step's has "problems" if it finished with a bad result
 
@@ -62,7 +64,7 @@ def _tests() -> Report:
 
 
 def _export(checkpoint: Path | None, options: ExportOptions) -> Report:
-    manifest = export_checkpoint(checkpoint, options)[0].manifest
+    manifest = export_bundles(checkpoint, options)[0].manifest
     return {"engine": manifest.engine, "parity": manifest.parity}
 
 
@@ -83,7 +85,7 @@ def _busy_share(folder: Path) -> Report:
         pipeline = GpuPipeline(engine, size, batch, pinned=name == "pinned")
         with Segmenter.over(pipeline) as segmenter:
             trials = timing.trials_of(segmenter, frames, size, [batch])
-            found = timing.figures(timing.in_turns(trials, 1))
+            found = timing.figures(in_turns(trials, 1))
         report[name] = found["end_to_end_throughput"] / found["throughput"]
         report["problems"] = [pipeline.capture_error] if pipeline.capture_error else []
     return report
@@ -164,7 +166,7 @@ def check(inputs: Inputs, save: Callable[[Report], None]) -> list[str]:
                 calibration=calibration,
                 target=target,
                 max_batch=32,
-                output=folder,
+                folder=folder,
             )
             if step(f"export {folder.name}", partial(_export, inputs.checkpoint, options)):
                 benchmark = partial(_benchmark, folder, inputs.images, with_peers=not built)

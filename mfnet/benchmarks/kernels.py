@@ -4,12 +4,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from mfnet.benchmarks.eager import eager_model
 from mfnet.benchmarks.peers import Peers
 from mfnet.bundle import ONNX, Bundle
 from mfnet.engines import plans, tensorrt_rtx
 from mfnet.engines.base import Placement
-from mfnet.export.pictures import Pictures
-from mfnet.models.checkpoint import load_model
+from mfnet.export.data import distinct_images, fitting_samples
 
 
 def kernel_counts(folder: Path, calibration: Path) -> dict[str, Any]:
@@ -18,12 +18,11 @@ def kernel_counts(folder: Path, calibration: Path) -> dict[str, Any]:
     manifest = bundle.manifest
     with tempfile.TemporaryDirectory() as scratch:
         peers = Peers(
-            load_model(manifest.checkpoint["path"]),
-            manifest.size,
-            manifest.max_batch,
+            eager_model(bundle, None, None),
+            manifest,
             Placement(),
             Path(scratch),
-            lambda: Pictures.gather(calibration, None, manifest.size).views(4),
+            lambda: fitting_samples(distinct_images(calibration), manifest.size, 4),
         )
         plain = (
             peers.quantised(signed=True)

@@ -78,7 +78,7 @@ def _thumbnail(picture: Pixels) -> str:
 
 
 def _panels(worst: WorstCase) -> dict[str, str]:
-    rgb, truth = worst.case.read()
+    rgb, truth = worst.sample.read()
     pictures = {
         "image": cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR),
         "truth": None if truth is None else truth * np.uint8(255),

@@ -5,6 +5,7 @@ same threads, so the figures differ by the engine and nothing else.
 """
 
 import copy
+import dataclasses
 import logging
 import sys
 import threading
@@ -16,36 +17,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from mfnet.benchmarks import timing
+from mfnet import timing
 from mfnet.bundle import INPUT, ONNX, Bundle, Manifest, Precision
 from mfnet.engines import cuda, onnxruntime, openvino, targets
 from mfnet.engines.base import Engine, HostEngine, Placement
 from mfnet.engines.pytorch import TorchEngine
 from mfnet.errors import BackendUnavailableError, InputError
 from mfnet.export.onnx_file import program_from_module, write_onnx
-from mfnet.media.images import Floats, Pixels, Size
-from mfnet.models.blocks import Network
-from mfnet.models.config import DEVIATION, MEAN
+from mfnet.media.images import Floats, Pixels
 from mfnet.models.eager import fast_autocast
-
-
-class Unmodified(nn.Module):
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(self, model: Network, dtype: torch.dtype = torch.float32) -> None:
-        super().__init__()
-        self.model = model if dtype == torch.float32 else copy.deepcopy(model).to(dtype)
-        self._dtype = dtype
-        # Buffers, since a CUDA graph cannot capture a copy from the host.
-        self.register_buffer("mean", torch.tensor(MEAN) * 255)
-        self.register_buffer("deviation", torch.tensor(DEVIATION) * 255)
-
-    def forward(self, images: Tensor) -> Tensor:
-        normalised = ((images.float() - self.mean) / self.deviation).permute(0, 3, 1, 2)
-        return self.model(normalised.to(self._dtype))[0].float()
+from mfnet.models.predictor import Predictor
 
 
 class _TorchOnCpu(HostEngine):
@@ -62,19 +45,19 @@ class _TorchOnCpu(HostEngine):
 
 
 class Peers:
-    """Makes peers' engines by name. `views` gives calibration images to those that need them."""
+    """Makes peers' engines by name, for the batches in `manifest`. `samples` gives calibration
+    images to those that need them."""
 
     def __init__(
         self,
-        model: Network,
-        size: Size,
-        batch: int,
+        model: Predictor,
+        manifest: Manifest,
         placement: Placement,
         scratch: Path,
-        views: Callable[[], Tensor],
+        samples: Callable[[], Tensor],
     ) -> None:
-        self._model, self._size, self._batch = model, size, batch
-        self._placement, self._scratch, self._views = placement, scratch, cache(views)
+        self._model, self._manifest, self._size = model, manifest, model.size
+        self._placement, self._scratch, self._samples = placement, scratch, cache(samples)
 
     def catalogue(self, *, gpu: bool) -> dict[str, tuple[Precision, Callable[[], Engine]]]:
         """Each peer with the precision whose budget it is shown against."""
@@ -89,7 +72,7 @@ class Peers:
         return {
             "eager": (
                 "fp32",
-                lambda: _TorchOnCpu(Unmodified(self._model), "PyTorch on the CPU", mixed=False),
+                lambda: _TorchOnCpu(self._model, "PyTorch on the CPU", mixed=False),
             ),
             "torch-compile": ("fp16", self._compiled_on_cpu),
             "onnxruntime-fp32": ("fp32", lambda: self._load(self.plain("fp32"), "onnxruntime")),
@@ -104,30 +87,31 @@ class Peers:
             "openvino-nncf-int8": ("int8", self._nncf),
         }
 
+    def _copy(self, dtype: torch.dtype) -> Predictor:
+        model = copy.deepcopy(self._model)
+        model.network.to(dtype)
+        return model
+
     def _bundle(self, name: str, precision: Precision) -> Bundle:
         (folder := self._scratch / name).mkdir(exist_ok=True)
-        config = self._model.config
-        return Bundle(
-            folder,
-            Manifest(config.name, config.backbone, {}, self._size, self._batch, precision, "", 0),
-        )
+        plain = dataclasses.replace(self._manifest, precision=precision, quantisation=None)
+        return Bundle(folder, plain)
 
     def plain(self, precision: Precision) -> Bundle:
         """What torch.onnx.export gives."""
         bundle = self._bundle(precision, precision)
         if not (bundle.folder / ONNX).exists():
             dtype = torch.float16 if precision == "fp16" else torch.float32
-            write_onnx(
-                program_from_module(Unmodified(self._model, dtype), self._size),
-                bundle.folder / ONNX,
-            )
+            any_batch = self._manifest.any_batch
+            program = program_from_module(self._copy(dtype), self._size, any_batch=any_batch)
+            write_onnx(program, bundle.folder / ONNX)
         return bundle
 
     def quantised(self, *, signed: bool) -> Bundle:
         """By ONNX Runtime's quantiser: unsigned suits its CPU kernels, signed suits TensorRT."""
         from onnxruntime import quantization as q
 
-        feed = ({INPUT: view[None].numpy()} for view in self._views()[:32])
+        feed = ({INPUT: view[None].numpy()} for view in self._samples()[:32])
 
         class Reader(q.CalibrationDataReader):
             def get_next(self) -> dict[str, Pixels] | None:
@@ -185,7 +169,7 @@ class Peers:
         return min(engines, key=lambda engine: float(np.median(samples[engine])))
 
     def _nncf(self) -> Engine:
-        data = [view[None].numpy() for view in self._views()]
+        data = [view[None].numpy() for view in self._samples()]
         import nncf
 
         nncf.set_log_level(logging.ERROR)
@@ -199,16 +183,14 @@ class Peers:
         from torch._inductor import config
 
         config.freezing = True  # folds batch norms and packs weights
-        network = Unmodified(copy.deepcopy(self._model)).to(memory_format=torch.channels_last)
+        network = self._copy(torch.float32).to(memory_format=torch.channels_last)
         return _TorchOnCpu(
             torch.compile(network, dynamic=False), "torch.compile on the CPU", mixed=True
         )
 
     def _torch_on_gpu(self, dtype: torch.dtype, *, compiled: bool = False) -> Engine:
         with cuda.opening(self._placement.device) as device:
-            network: Any = Unmodified(copy.deepcopy(self._model), dtype).to(
-                f"cuda:{device.ordinal}"
-            )
+            network: Any = self._copy(dtype).to(f"cuda:{device.ordinal}")
             if dtype == torch.float16:
                 network = network.to(memory_format=torch.channels_last)
             engine = TorchEngine(

@@ -68,7 +68,14 @@ def _parity(dataset: str, rows: list[dict[str, Any]]) -> Table:
     keys, body = list(first["change"]), []
     if "reference" in first:
         body.append(
-            ["eager", "reference", "", *(_number(first["reference"][k], 4) for k in keys[1:]), ""]
+            [
+                "eager",
+                "reference",
+                "",
+                "",
+                *(_number(first["reference"][k], 4) for k in keys[1:]),
+                "",
+            ]
         )
     for name, record in records.items():
         cells = [
@@ -79,6 +86,7 @@ def _parity(dataset: str, rows: list[dict[str, Any]]) -> Table:
             [
                 name,
                 record["status"],
+                _number(record["overlap"], 3),
                 cells[0].replace("+", ""),
                 *cells[1:],
                 record["worst"][0]["image"],
@@ -86,7 +94,9 @@ def _parity(dataset: str, rows: list[dict[str, Any]]) -> Table:
         )
     title = f"Parity on {dataset} ({first['images']} images): change from eager, with 95% intervals"
     return Table(
-        title, ["", "verdict", *(LABELS.get(key, key) for key in keys), "worst image"], body
+        title,
+        ["", "verdict", "overlap", *(LABELS.get(key, key) for key in keys), "worst image"],
+        body,
     )
 
 

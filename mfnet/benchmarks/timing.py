@@ -1,4 +1,4 @@
-"""Timing contenders against each other: warmed up, synchronised, and in turns."""
+"""What is timed of a segmenter, and the figures that come of it."""
 
 import itertools
 import time
@@ -11,20 +11,8 @@ from typing import Any
 import numpy as np
 
 from mfnet.media.images import Pixels, Size, resize_like_authors
-from mfnet.progress import progress
 from mfnet.runtime.segmenter import Segmenter
-
-ROUNDS = 5
-Trial = Callable[[float], list[float]]  # runs for about so many seconds, and gives its samples
-
-
-def latencies(run: Callable[[], object], seconds: float) -> list[float]:
-    samples: list[float] = []
-    while not samples or sum(samples) < seconds:
-        start = time.perf_counter()
-        run()
-        samples.append(time.perf_counter() - start)
-    return samples
+from mfnet.timing import Trial, latencies
 
 
 def _rate(run: Callable[[], object], batch: int, threads: int, seconds: float) -> list[float]:
@@ -43,16 +31,6 @@ def stream_rate(segmenter: Segmenter, frames: Sequence[Pixels], seconds: float) 
     )
     count = sum(1 for _ in segmenter.stream(itertools.chain(frames[:1], source)))
     return [count / (time.perf_counter() - start)]
-
-
-def in_turns(trials: Mapping[Any, Trial], seconds: float) -> dict[Any, list[float]]:
-    """Each trial has a turn in every round, so a slow spell of the machine hits them alike."""
-    samples: dict[Any, list[float]] = defaultdict(list)
-    turns = list(itertools.product(range(ROUNDS + 1), trials))
-    for number, key in progress(turns, "timing"):
-        found = trials[key](seconds / ROUNDS)
-        samples[key] += found if number else []  # the first round warms up
-    return samples
 
 
 def trials_of(

@@ -26,6 +26,7 @@ from mfnet.models.checkpoint import load_model
 from mfnet.models.eager import eager_mask
 from mfnet.progress import log
 from mfnet.runtime.segmenter import Segmenter
+from mfnet.timing import Trial, in_turns
 
 SIZES = {"480p": (854, 480), "1080p": (1920, 1080), "4K": (3840, 2160)}
 _PLAIN_FRAMES = 16
@@ -78,7 +79,7 @@ def _transcode(clip: Path, output: Path, preset: str) -> None:
 
 
 def _beside_the_floor(
-    segmenter: Segmenter, engine: timing.Trial, clip: Path, count: int, preset: str
+    segmenter: Segmenter, engine: Trial, clip: Path, count: int, preset: str
 ) -> dict[str, float]:
     """The floor is the rate if software codecs and the engine took turns, and nothing else took
     any time. A GPU engine runs alongside the codecs, so it can pass the floor."""
@@ -109,7 +110,7 @@ def video_figures(folder: Path, frames_folder: Path, count: int, seconds: float)
     size = bundle.manifest.size
     found: dict[str, Any] = {
         "python_and_import_seconds": _command_seconds("-c", "import mfnet"),
-        "first_mask_seconds": footprint("bundle", str(folder), size, None, None)["startup_seconds"],
+        "first_mask_seconds": footprint("bundle", str(folder), None, None)["startup_seconds"],
     }
     with tempfile.TemporaryDirectory() as scratch, Segmenter(folder) as segmenter:
         clip, output = Path(scratch, "clip.mp4"), Path(scratch, "out.mp4")
@@ -119,7 +120,7 @@ def video_figures(folder: Path, frames_folder: Path, count: int, seconds: float)
             trials = timing.trials_of(segmenter, frames, size, [segmenter.pipeline.max_batch])
             engine = trials[segmenter.pipeline.max_batch, segmenter.pipeline.streams]
             stream = partial(timing.stream_rate, segmenter, frames)
-            samples = timing.in_turns({"engine": engine, "stream": stream}, seconds)
+            samples = in_turns({"engine": engine, "stream": stream}, seconds)
             rates: dict[str, Any] = {
                 key: float(np.median(values)) for key, values in samples.items()
             }

@@ -1,5 +1,6 @@
 """export-engine, also known as mfnet export"""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -8,56 +9,96 @@ from typer import Argument, Option
 from mfnet.cli.process import keep_freed_memory
 from mfnet.errors import InputError
 
+_MODEL = (
+    "A checkpoint, mfnet-s (the default), FILE.pt2, package.module:factory, or a bundle to rebuild."
+)
+
+
+def _size(text: str) -> tuple[int, int]:
+    """Height and width, from 416 or 512x288."""
+    if not (sides := re.fullmatch(r"([0-9]+)(?:[xX]([0-9]+))?", text)):
+        raise InputError(f"--size is {text}; give one side or WIDTHxHEIGHT, as in 416 or 512x288")
+    return int(sides[2] or sides[1]), int(sides[1])
+
+
+def _colours(option: str, text: str | None) -> list[float] | None:
+    if text is None:
+        return None
+    try:
+        values = [float(part) for part in text.strip("[]() ").replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"{option} is {text}; give numbers, as in 0.485,0.456,0.406") from None
+    return values * 3 if len(values) == 1 else values
+
 
 def export(
-    checkpoint: Annotated[
-        Path | None, Argument(help="Weights, or a bundle to rebuild. Default: the built-in model.")
-    ] = None,
-    fp32: Annotated[bool, Option("--fp32")] = False,
+    model: Annotated[str | None, Argument(help=_MODEL)] = None,
+    fp32: Annotated[bool, Option("--fp32", help="Full precision.")] = False,
     fp16: Annotated[bool, Option("--fp16", help="The default. On a CPU, its 16-bit type.")] = False,
     int8: Annotated[bool, Option("--int8", help="Needs --calibration.")] = False,
     slim: Annotated[bool, Option("--slim", help="Remove the work the masks do not need.")] = False,
     calibration: Annotated[Path | None, Option(help="Images to fit on; no labels needed.")] = None,
     validation: Annotated[Path | None, Option(help="Images to check parity on.")] = None,
-    target: Annotated[
-        str, Option(help="auto, tensorrt, tensorrt-rtx, onnxruntime, torch or cpu.")
-    ] = "auto",
+    target: Annotated[str, Option(help="auto, or one that `mfnet info` lists.")] = "auto",
     gpu: Annotated[str | None, Option(help="The card for tensorrt-rtx, e.g. rtx3090.")] = None,
-    size: Annotated[int | None, Option(help="Default: the checkpoint's (MFNet: 416).")] = None,
+    size: Annotated[
+        str | None, Option(help="As 416 or 512x288. Default: the model's own, else 416.")
+    ] = None,
+    weights: Annotated[Path | None, Option(help="For package.module:factory.")] = None,
+    ema: Annotated[bool | None, Option(help="Where a file has EMA and raw weights.")] = None,
+    output: Annotated[
+        str | None, Option(help="Which of several outputs is the prediction: a position or a key.")
+    ] = None,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="The prediction is 0 to 1, not logits.")
+    ] = False,
+    mean: Annotated[str | None, Option(help="R,G,B on 0 to 1. Default: ImageNet's.")] = None,
+    std: Annotated[str | None, Option(help="R,G,B on 0 to 1. Default: ImageNet's.")] = None,
     max_batch: Annotated[int | None, Option(help="Default: 8.")] = None,
     max_drift: Annotated[float | None, Option(help="Budget: mean change of the map.")] = None,
+    min_overlap: Annotated[float | None, Option(help="Budget: IoU with the eager mask.")] = None,
     max_score_loss: Annotated[float | None, Option(help="Budget: S, E, weighted F.")] = None,
     max_mae_rise: Annotated[float | None, Option(help="Budget: MAE.")] = None,
     triton: Annotated[Path | None, Option(help="Also add it to this Triton repository.")] = None,
-    output: Annotated[Path | None, Option("--output", "-o", help="The bundle to write.")] = None,
+    bundle: Annotated[Path | None, Option("--bundle", "-o", help="The folder to write.")] = None,
 ) -> None:
-    """Compile a checkpoint into a bundle, and check that it still gives the right masks."""
+    """Compile a network into a bundle, and check that it still gives the right masks."""
     if fp32 + fp16 + int8 > 1:
         raise InputError("choose one of --fp32, --fp16 and --int8")
     from mfnet.cli.summary import describe_bundle
-    from mfnet.export.exporter import ExportOptions, export_checkpoint, rebuild_bundle
-    from mfnet.export.triton import write_triton_model
+    from mfnet.export.options import ExportOptions
+    from mfnet.export.pipeline import export_bundles
+    from mfnet.export.triton import check_servable, write_triton_model
+    from mfnet.models.sources import ModelOptions
+    from mfnet.parity.budget import given_limits
 
     keep_freed_memory()
-    limits = {"drift": max_drift, "score": max_score_loss, "mae": max_mae_rise}
     options = ExportOptions(
+        folder=bundle,
+        model=ModelOptions(
+            weights=weights,
+            ema=ema,
+            size=None if size is None else _size(size),
+            output=int(output) if output and re.fullmatch("-?[0-9]+", output) else output,
+            probabilities=probabilities,
+            mean=_colours("--mean", mean),
+            std=_colours("--std", std),
+        ),
         precision="fp32" if fp32 else "fp16" if fp16 else "int8" if int8 else None,
         slim=slim,
         calibration=calibration,
         validation=validation,
         target=target,
         gpu=gpu,
-        size=size,
         max_batch=max_batch,
-        output=output,
-        triton=triton,
-        limits={name: limit for name, limit in limits.items() if limit is not None},
+        limits=given_limits(
+            drift=max_drift, overlap=min_overlap, score=max_score_loss, mae=max_mae_rise
+        ),
     )
-    if checkpoint is not None and checkpoint.is_dir():
-        bundles = [rebuild_bundle(checkpoint, options)]
-    else:
-        bundles = export_checkpoint(checkpoint, options)
-    for bundle in bundles:
-        print(f"wrote {describe_bundle(bundle)}")
+    if triton:
+        check_servable(triton)
+    bundles = export_bundles(model, options)
+    for written in bundles:
+        print(f"wrote {describe_bundle(written)}")
     if triton:
         print(f"wrote {write_triton_model(bundles[0], triton)}")

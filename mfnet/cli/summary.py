@@ -10,10 +10,11 @@ def describe_bundle(bundle: "Bundle") -> str:
     from mfnet.parity.verdict import describe
 
     m, parity = bundle.manifest, bundle.manifest.parity
-    built_in = "the built-in " if m.checkpoint["path"] is None else ""
+    built_in = "the built-in " if m.checkpoint["kind"] == "built-in" else ""
+    backbone = f" on {m.backbone}" if m.backbone else ""
     lines = [
         f"{bundle.folder}",
-        f"  model    {built_in}{m.model} on {m.backbone}, "
+        f"  model    {built_in}{m.model}{backbone}, "
         f"{m.size[1]} x {m.size[0]}, {m.gmacs:g} GMACs" + ", slimmed" * bool(m.slimming),
         f"  engine   {m.precision} for {m.target} ({m.engine['library']}), "
         f"batches up to {m.max_batch}",

@@ -1,6 +1,5 @@
 """From a graph to an exported program, and from that to ONNX."""
 
-import copy
 import logging
 import re
 import warnings
@@ -10,43 +9,40 @@ from typing import Any
 import onnx
 import torch
 from torch import Tensor, nn
+from torch.export import ExportedProgram
 
-from mfnet.bundle import INPUT, MAX_BATCH, OUTPUT
-from mfnet.export.graph import Graph, Node
+from mfnet.bundle import INPUT, OUTPUT
+from mfnet.export.graph.capture import export_program
+from mfnet.export.graph.nodes import Graph, apply
+from mfnet.export.passes.half import apply_in_half, layer_in_half
+from mfnet.export.passes.linear_layers import with_linear_layers
 from mfnet.media.images import Size
+from mfnet.parity.divergence import tensor_name
 
 OPSET = 20
-TRACED_BATCH = 2
-
-
-def tensor_name(node: Node) -> str:
-    """The name of a node's output in the ONNX file."""
-    return "/" + node.name.replace(".", "/")
 
 
 class _AsModule(nn.Module):
     def __init__(self, graph: Graph, half: bool) -> None:
         super().__init__()
-        self._graph = graph.copy()
+        self._graph, self._step = with_linear_layers(graph), apply_in_half if half else apply
         self.layers = nn.ModuleDict()
         for node in self._graph.nodes():
-            node.layer = copy.deepcopy(node.layer).half() if half else node.layer
-            self.layers[tensor_name(node)] = node.layer
+            node.layer = layer_in_half(node.layer) if half else node.layer
+            self.layers[tensor_name(node.name)] = node.layer
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._graph(images).float()
+        return self._graph(images, self._step).float()
 
 
-def program_from_module(module: nn.Module, size: Size) -> torch.export.ExportedProgram:
-    example = torch.zeros(TRACED_BATCH, *size, 3, dtype=torch.uint8)
-    shapes = ({0: torch.export.Dim("batch", max=MAX_BATCH)},)
-    with torch.no_grad():
-        return torch.export.export(module.eval(), (example,), dynamic_shapes=shapes, strict=False)
+def program_from_module(module: nn.Module, size: Size, *, any_batch: bool) -> ExportedProgram:
+    return export_program(module, torch.zeros(*size, 3, dtype=torch.uint8), any_batch=any_batch)
 
 
-def program_from_graph(graph: Graph, *, half: bool) -> torch.export.ExportedProgram:
-    """Bytes in and FP32 logits out, for any batch. `half` makes everything between FP16."""
-    return program_from_module(_AsModule(graph, half), graph.size)
+def program_from_graph(graph: Graph, *, half: bool) -> ExportedProgram:
+    """Bytes in and FP32 logits out. `half` makes what is between FP16."""
+    module = _AsModule(graph, half).eval()
+    return program_from_module(module, graph.size, any_batch=graph.any_batch)
 
 
 def _name_by_layer(graph: Any) -> None:
@@ -60,7 +56,7 @@ def _name_by_layer(graph: Any) -> None:
             value.name = name
 
 
-def write_onnx(program: torch.export.ExportedProgram, path: Path) -> None:
+def write_onnx(program: ExportedProgram, path: Path) -> None:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)

@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mfnet.export.graph import Graph, Node, Step, apply, evaluate
+from mfnet.export.graph.nodes import Graph, Node, Step, apply, evaluate
+from mfnet.export.graph.operators import is_float
+from mfnet.media.images import Floats, Pixels
 from mfnet.models.eager import fast_autocast
 from mfnet.progress import progress
-
-_BATCH = 4
 
 
 def _gram(rows: Tensor) -> Tensor:
@@ -89,18 +89,19 @@ def quick_arithmetic() -> torch.autocast:
     return fast_autocast(torch.device("cpu"))
 
 
-def batches(images: Tensor, label: str, size: int = _BATCH) -> Iterator[Tensor]:
+def batches(images: Tensor, label: str, size: int) -> Iterator[Tensor]:
     yield from progress(images.split(size), label)
 
 
 @torch.no_grad()
 def watch(
-    outputs: list[Node],
+    graph: Graph,
     images: Tensor,
     label: str,
     see: Callable[[Node, list[Tensor], Tensor], None],
+    outputs: list[Node] | None = None,
 ) -> None:
-    """Call `see(node, inputs, output)` for every node that `outputs` need, batch by batch."""
+    """Call `see(node, inputs, output)` for every node, or for those that `outputs` need."""
 
     def step(node: Node, inputs: list[Tensor]) -> Tensor:
         output = apply(node, inputs)
@@ -108,8 +109,22 @@ def watch(
         return output
 
     with quick_arithmetic():
-        for batch in batches(images, label, 2):
-            evaluate(outputs, batch, step)
+        for batch in batches(images, label, 2 if graph.any_batch else 1):
+            evaluate(outputs or [graph.output], batch, step)
+
+
+@torch.no_grad()
+def layer_outputs(graph: Graph, image: Pixels) -> dict[str, Floats]:
+    """Every layer's FP32 result for one image, by name and in order."""
+    found = {}
+
+    def step(node: Node, inputs: list[Tensor]) -> Tensor:
+        if is_float(output := apply(node, inputs)):
+            found[node.name] = output.numpy()
+        return output
+
+    graph(torch.tensor(image[None]), step)
+    return found
 
 
 def probe(graph: Graph, images: Tensor, label: str, step: Step) -> Iterator[None]:
@@ -123,7 +138,8 @@ def probe(graph: Graph, images: Tensor, label: str, step: Step) -> Iterator[None
             logits = graph(image, step).float()
             p = logits.detach().sigmoid()
             signs = torch.randn_like(p).sign()
-            logits.backward(signs * (p * (1 - p) / p.numel()).sqrt())
+            if logits.requires_grad:  # else nothing was hooked
+                logits.backward(signs * (p * (1 - p) / p.numel()).sqrt())
         yield
 
 

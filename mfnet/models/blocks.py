@@ -1,6 +1,7 @@
 """Layers that both architectures are made of."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 
 import timm
 import torch
@@ -11,10 +12,28 @@ from mfnet.errors import InputError, first_line
 from mfnet.models.config import DEVIATION, MEAN, ModelConfig
 
 
+class Normalisation(nn.Module):
+    """NxHxWx3 uint8 RGB to the Nx3xHxW float32 that a network takes.
+
+    `mean` and `std` are for pixels scaled to 0..1, and are ImageNet's by default.
+    """
+
+    mean: Tensor  # these two are in levels of 0 to 255
+    deviation: Tensor
+
+    def __init__(
+        self, mean: Sequence[float] | None = None, std: Sequence[float] | None = None
+    ) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(MEAN if mean is None else mean) * 255.0)
+        self.register_buffer("deviation", torch.tensor(DEVIATION if std is None else std) * 255.0)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return ((images.float() - self.mean) / self.deviation).permute(0, 3, 1, 2)
+
+
 def normalise(images: Tensor) -> Tensor:
-    """NxHxWx3 uint8 RGB to the Nx3xHxW float32 that the networks take."""
-    mean, deviation = (torch.tensor(v, device=images.device) for v in (MEAN, DEVIATION))
-    return ((images / 255 - mean) / deviation).permute(0, 3, 1, 2)
+    return Normalisation().to(images.device)(images)
 
 
 def resize_to(x: Tensor, like: Tensor, *, corners: bool = False) -> Tensor:

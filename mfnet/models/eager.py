@@ -1,11 +1,12 @@
-"""The reference that every engine is judged by: FP32 PyTorch behind the authors' own steps."""
+"""Running a network in PyTorch itself."""
 
-import numpy as np
+from contextlib import AbstractContextManager
+
 import torch
-import torch.nn.functional as F
 
-from mfnet.media.images import Pixels, Size, resize_like_authors
-from mfnet.models.blocks import Network, normalise
+from mfnet.media.images import Pixels, Size
+from mfnet.models.blocks import Network
+from mfnet.models.predictor import Predictor
 
 
 def best_device() -> torch.device:
@@ -21,10 +22,11 @@ def fast_autocast(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=native)
 
 
-@torch.inference_mode()
+def true_fp32() -> AbstractContextManager[None]:
+    """For a reference on a GPU, where cuDNN would otherwise round its convs' inputs to TF32."""
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+
+
 def eager_mask(model: Network, rgb: Pixels, size: Size) -> Pixels:
-    """HxWx3 RGB to the HxW map of probability x 255. It shares no code with the runtime."""
-    pixels = torch.from_numpy(resize_like_authors(rgb, size)[None].copy())
-    logits = model(normalise(pixels.to(next(model.parameters()).device)))[0].float()
-    logits = F.interpolate(logits, size=rgb.shape[:2], mode="bilinear", align_corners=False)
-    return np.asarray((logits[0, 0].sigmoid() * 255).round().byte().cpu())
+    """HxWx3 RGB to the HxW map of probability x 255."""
+    return Predictor(model, size, output=0).mask(rgb)

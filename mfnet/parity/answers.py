@@ -31,7 +31,7 @@ def mask_of(logits: Floats) -> Pixels:
 def _levelled(logits: Floats, reference: Floats) -> Pixels:
     """A mask of where `logits` are above the middle of `reference`, which is never blank."""
     spread = max(float(reference.std()), _LEAST_SPREAD)
-    return mask_of(2 * (logits - np.median(reference)) / spread)
+    return mask_of((logits - np.float32(np.median(reference))) * np.float32(2 / spread))
 
 
 def scene_logits(infer: Infer, scenes: Pixels, size: Size, batch: int = 1) -> list[Floats]:

@@ -17,6 +17,10 @@ _OVERLAP_LOST_PER_DRIFT = 3
 _LOWEST_OVERLAP = 0.5
 
 
+def given_limits(**limits: float | None) -> dict[str, float]:
+    return {name: limit for name, limit in limits.items() if limit is not None}
+
+
 @dataclass(frozen=True)
 class Budget:
     """Limits on means over images."""

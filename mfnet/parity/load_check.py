@@ -6,7 +6,7 @@ from typing import Protocol
 from mfnet.bundle import ONNX, REFERENCE, Bundle
 from mfnet.engines import onnxruntime, openvino
 from mfnet.errors import ParityError
-from mfnet.media.images import Floats, Pixels
+from mfnet.media.images import Floats, Pixels, Size
 from mfnet.parity.answers import Answers, Infer, scene_logits
 from mfnet.parity.budget import Budget
 from mfnet.progress import log
@@ -47,18 +47,25 @@ def stored_answers(bundle: Bundle) -> Answers:
     return answers
 
 
+def batch_misses(answers: Answers, executor: Executor, size: Size, budget: Budget) -> list[str]:
+    """Of every batch size that has a graph of its own."""
+    return [
+        f"in a batch of {batch}: {miss}"
+        for batch in executor.batch_sizes
+        for miss in answers.misses(
+            scene_logits(executor.logits, answers.scenes, size, batch), budget
+        )
+    ]
+
+
 def check_engine(bundle: Bundle, executor: Executor, predict: Callable[[Pixels], Pixels]) -> None:
-    """Every batch size that has a graph of its own, then the runtime's resizing around it."""
+    """The engine alone, then with the runtime's resizing around it."""
     answers, budget = stored_answers(bundle), Budget.of(bundle.manifest.parity["budget"])
-
-    def require(misses: list[str], where: str) -> None:
-        if misses:
-            raise ParityError(
-                f"{executor.description} gives other masks than those stored in {bundle.folder} "
-                f"({where}: {misses[0]}); export the model again on this machine"
-            )
-
-    for batch in executor.batch_sizes:
-        logits = scene_logits(executor.logits, answers.scenes, bundle.manifest.size, batch)
-        require(answers.misses(logits, budget), f"in a batch of {batch}")
-    require(answers.verdict(list(map(predict, answers.scenes)), budget).misses, "with resizing")
+    if not (misses := batch_misses(answers, executor, bundle.manifest.size, budget)):
+        verdict = answers.verdict(list(map(predict, answers.scenes)), budget)
+        misses = [f"with resizing: {miss}" for miss in verdict.misses]
+    if misses:
+        raise ParityError(
+            f"{executor.description} gives other masks than those stored in {bundle.folder} "
+            f"({misses[0]}); export the model again on this machine"
+        )

@@ -30,5 +30,6 @@ def overlap(a: Pixels, b: Pixels) -> Overlap:
     """
     in_a, in_b = a > 127, b > 127
     disputed = np.count_nonzero((in_a != in_b) & (cv2.absdiff(a, b) >= _DISPUTE_LEVELS))
-    union = min(np.count_nonzero(in_a | in_b), a.size - np.count_nonzero(in_a & in_b))
-    return Overlap(float(1 - disputed / max(union, 1)), float(union / a.size))
+    either, both = int(np.count_nonzero(in_a | in_b)), int(np.count_nonzero(in_a & in_b))
+    union = min(either, a.size - both)
+    return Overlap(1 - int(disputed) / max(union, 1), union / a.size)

@@ -40,6 +40,7 @@ class Comparison:
 class Verdict:
     comparisons: Sequence[Comparison]
     budget: Budget
+    faults: Sequence[str] = ()  # what other checks of the same engine found
 
     def scores(self, side: Literal["reference", "candidate"]) -> list[Scores]:
         """Empty without labels."""
@@ -67,7 +68,7 @@ class Verdict:
 
     @property
     def misses(self) -> list[str]:
-        budget, found = self.budget, []
+        budget, found = self.budget, list(self.faults)
         if not self.drift <= budget.drift:
             found.append(f"drift {self.drift:.4f} (budget {budget.drift:g})")
         if not self.overlap >= budget.overlap:

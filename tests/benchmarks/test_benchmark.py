@@ -38,7 +38,7 @@ def report(folder):
 def test_the_report(report):
     bundle, eager, *peers = report["contenders"]
     assert (bundle["name"], eager["name"], len(peers)) == (MARKUP, "eager", 2)
-    assert bundle["latency_ms"]["p50"] <= bundle["latency_ms"]["p99"]
+    assert report["resized"] == {"labelled": 0, "plain": 0} and "stretched" in report["protocol"]
     assert bundle["peak_host_mb"] < eager["peak_host_mb"]
     assert "weighted_f" in bundle["parity"]["labelled"]["interval"]
     for peer in peers:

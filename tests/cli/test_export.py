@@ -97,6 +97,12 @@ def test_an_impossible_budget_writes_nothing_and_says_what_came_closest(
     ("options", "cause"),
     [
         (["--size", "400"], "multiple of 32"),
+        (["--size", "96x40"], "multiple of 32"),
+        (["--size", "big"], "512x288"),
+        (["--mean", "124,116,104"], "scaled to 0..1"),
+        (["--std", "0"], "scaled to 0..1"),
+        (["--weights", "w.pth"], "package.module:factory"),
+        (["--output", "9"], "no output 9"),
         (["--max-batch", "1000"], "1 to 64"),
         (["--int8"], "needs --calibration"),
         (["--int8", "--calibration", "empty"], "no images"),

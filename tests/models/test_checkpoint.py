@@ -7,14 +7,13 @@ import timm
 import torch
 
 import mfnet
-from mfnet.export.judge import Judge
-from mfnet.export.pictures import cases_from_folder
 from mfnet.media.images import resize_like_authors
 from mfnet.metrics.scores import Scorer, summarise
 from mfnet.models.blocks import normalise
 from mfnet.models.checkpoint import BUILT_IN, build_model, save_model
 from mfnet.models.config import ABLATIONS, MODELS
-from mfnet.parity.budget import Budget
+from mfnet.models.eager import eager_mask
+from mfnet.parity.reference import samples_from_folder
 from tests.support.commands import ROOT
 from tests.support.models import lively_model
 
@@ -32,18 +31,11 @@ def test_all_five_outputs_are_the_authors(shared, res2net):
         assert np.abs(output.numpy()[..., ::4, ::4] - expected[name]).max() < 1e-3
 
 
-def camo_scores(shared, model):
-    judge = Judge(model, cases_from_folder(shared / "data/CAMO/test"), model.config.size)
-    masks = map(judge.reference, range(len(judge.cases)))
-    scores = judge.compare(masks, Budget.default("fp32")).record()["reference"]
-    return [scores[name] for name in ("s_measure", "e_measure", "weighted_f", "mae")]
-
-
 @torch.no_grad()
 def test_the_trained_checkpoint_scores_as_published(shared, unpacked):
     """The paper stretches a map before it truncates it to 8 bits; our masks are rounded first."""
     model, found = mfnet.load_model(unpacked("camo")), []
-    for case in cases_from_folder(shared / "data/CAMO/test"):
+    for case in samples_from_folder(shared / "data/CAMO/test"):
         rgb, truth = case.read()
         logits = model(normalise(torch.tensor(resize_like_authors(rgb, (416, 416))[None])))[0]
         p = torch.nn.functional.interpolate(logits, truth.shape, mode="bilinear")[0, 0].sigmoid()
@@ -57,7 +49,12 @@ def test_the_built_in_model_scores_as_its_card_says(shared):
     card = BUILT_IN.with_name("MODEL_CARD.md").read_text()
     row = next(line for line in card.splitlines() if line.startswith("| CAMO test"))
     stated = [float(cell) for cell in row.split("|")[3:7]]
-    assert camo_scores(shared, mfnet.load_model()) == pytest.approx(stated, abs=0.001)
+    model, found = mfnet.load_model(), []
+    for sample in samples_from_folder(shared / "data/CAMO/test"):
+        rgb, truth = sample.read()
+        found.append(Scorer(truth)(eager_mask(model, rgb, model.config.input_size)))
+    scores = [summarise(found)[name] for name in ("s_measure", "e_measure", "weighted_f", "mae")]
+    assert scores == pytest.approx(stated, abs=0.001)
     assert BUILT_IN.stat().st_size <= 10_000_000
 
 

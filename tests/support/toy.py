@@ -78,7 +78,9 @@ def write_bundle(folder, target="cpu"):
     folder.mkdir()
     onnx.save(onnx.parser.parse_model(TEXT), folder / ONNX)
     Answers.of(network, SIZE).write(folder / REFERENCE)
-    manifest = Manifest("toy", "none", {"path": None, "sha256": ""}, SIZE, 4, "fp32", target, 0)
+    manifest = Manifest(
+        "toy", "none", {"kind": "module", "path": None, "sha256": ""}, SIZE, 4, "fp32", target, 0
+    )
     manifest.parity = {
         "status": "pass",
         "images": 3,

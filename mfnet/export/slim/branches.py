@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from mfnet.export.backend_configs import Costs
 from mfnet.export.costs import seconds
-from mfnet.export.graph import Graph, Node
-from mfnet.export.layers import Add, Offset
-from mfnet.export.profiles import Costs
+from mfnet.export.graph.layers import Add, Offset
+from mfnet.export.graph.nodes import Graph, Node
 from mfnet.export.statistics import hooked
 
 
@@ -44,10 +44,12 @@ class Branches:
             return output
         return hooked(output, partial(self._note, node, output.detach()))
 
-    def drop(self, graph: Graph, price: float, costs: Costs) -> None:
-        """Drop, in place and least harmful first, each branch whose time is worth its harm."""
-        harms = {node: float(torch.tensor(x).square().mean()) for node, x in self._changes.items()}
-        for branch in sorted(harms, key=harms.__getitem__):
+    def drop(self, graph: Graph, trade_off: float, costs: Costs) -> None:
+        """Drop, in place and least error first, each branch whose time is worth its error."""
+        estimates = {
+            node: float(torch.tensor(x).square().mean()) for node, x in self._changes.items()
+        }
+        for branch in sorted(estimates, key=estimates.__getitem__):
             twins, before = graph.by_name(), seconds(graph, costs)
             total, twin = twins.get(self._sums[branch].name), twins.get(branch.name)
             # A branch that has lost channels no longer matches its mean.
@@ -55,5 +57,5 @@ class Branches:
                 continue
             kept = total.layer, total.inputs
             total.become(Offset(self._mean(branch)), [n for n in total.inputs if n is not twin])
-            if price * (before - seconds(graph, costs)) <= harms[branch]:
+            if trade_off * (before - seconds(graph, costs)) <= estimates[branch]:
                 total.become(*kept)

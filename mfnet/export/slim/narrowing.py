@@ -1,4 +1,8 @@
-"""Low rank, channel removal and dropped branches, all at one price of time in accuracy."""
+"""Low rank, channel removal and dropped branches, chosen together.
+
+Each option saves modelled time and has an estimated error. For a trade-off weight w, every layer
+takes the option with the least `error + w x seconds`.
+"""
 
 import math
 from collections import defaultdict
@@ -8,20 +12,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mfnet.export import channels, convs
-from mfnet.export.convs import is_dense, weights
-from mfnet.export.graph import Graph, Node, apply, macs
-from mfnet.export.layers import ACTIVATIONS, Concat
-from mfnet.export.profiles import Costs
+from mfnet.export.backend_configs import Costs
+from mfnet.export.graph import channels, convs
+from mfnet.export.graph.convs import is_dense, weights
+from mfnet.export.graph.layers import ACTIVATIONS, Concat
+from mfnet.export.graph.nodes import Graph, Node, apply, macs
+from mfnet.export.slim.bias_correction import conv_means, restore_means
 from mfnet.export.slim.branches import Branches
-from mfnet.export.slim.centring import conv_means, restore_means
-from mfnet.export.slim.subspaces import STEP, LowRank, Removal, Spread
+from mfnet.export.slim.subspaces import MULTIPLE, ChannelRemoval, Covariances, LowRank
 from mfnet.export.statistics import Moments, hooked, probe, some_pixels, watch
 from mfnet.progress import progress
 
 _PIXELS = 192  # sampled from each tensor of each image
 _BATCH_PIXELS = 3_000_000  # of the one batch that restores means
-_TYPICAL_HARM = 5e-5  # about what one layer may do; predictions are checked near it
+_TYPICAL_ERROR = 5e-5  # about what one layer may do; predictions are checked near it
 
 
 def _most_rank(node: Node) -> int:
@@ -29,7 +33,7 @@ def _most_rank(node: Node) -> int:
     if not is_dense(node.layer) or node.pixels == 1 or macs(node) < 1e7:
         return 0
     patch = weights(node.layer)[0][0].numel()
-    return int(0.8 * patch * node.channels / (patch + node.channels)) // STEP * STEP
+    return int(0.8 * patch * node.channels / (patch + node.channels)) // MULTIPLE * MULTIPLE
 
 
 def _read_tensors(group: channels.Group) -> list[Node]:
@@ -37,7 +41,7 @@ def _read_tensors(group: channels.Group) -> list[Node]:
 
 
 class Narrowing:
-    """Measures `graph` once; `at` then gives the best graph for any price."""
+    """Measures `graph` once; `at` then gives the best graph for any trade-off weight."""
 
     def __init__(self, graph: Graph, images: Tensor, costs: Costs) -> None:
         self._graph, self._costs, self._branches = graph, costs, Branches(graph)
@@ -45,7 +49,7 @@ class Narrowing:
         groups = [
             group
             for group in channels.groups(graph)
-            if group.width > STEP and all(tensor.pixels > 1 for tensor in _read_tensors(group))
+            if group.width > MULTIPLE and all(tensor.pixels > 1 for tensor in _read_tensors(group))
         ]
         # An offset cannot stand in for a channel at a zero-padded border.
         padded = {
@@ -58,23 +62,25 @@ class Narrowing:
             {*ranked, *(t for g in groups for t in _read_tensors(g))}, images
         )
 
-        def spread(node: Node, *, centred: bool) -> Spread:
+        def covariances(node: Node, *, centred: bool) -> Covariances:
             own, summed = values[node], gradients[node].second * node.pixels
             if centred:
-                return Spread(own.mean, own.covariance, summed)
-            return Spread(torch.zeros(node.channels), own.second, summed)
+                return Covariances(own.mean, own.covariance, summed)
+            return Covariances(torch.zeros(node.channels), own.second, summed)
 
         self._ranks = {
-            node: LowRank(spread(node, centred=True), _most_rank(node))
+            node: LowRank(covariances(node, centred=True), _most_rank(node))
             for node in progress(ranked, "factoring")
         }
         self._removals = {
-            group: Removal([spread(t, centred=t not in padded) for t in _read_tensors(group)])
+            group: ChannelRemoval(
+                [covariances(t, centred=t not in padded) for t in _read_tensors(group)]
+            )
             for group in progress(groups, "ranking channels")
         }
         self._correct(images[-32:])
         self._batch = images[-max(2, _BATCH_PIXELS // math.prod(graph.size)) :]
-        self._means = conv_means(graph, self._batch)
+        self._means = conv_means(graph, self._batch) if graph.any_batch else {}
 
     def _moments(self, nodes: set[Node], images: Tensor) -> tuple[dict[Node, Moments], ...]:
         values: dict[Node, Moments] = defaultdict(Moments)
@@ -96,18 +102,20 @@ class Narrowing:
         for _ in probe(self._graph, images[:64], "measuring sensitivity", step):
             pass
         if len(images) > 64:
-            watch([self._graph.output], images[64:160], "measuring layers", see)
+            watch(self._graph, images[64:160], "measuring layers", see)
         return values, gradients
 
     def _correct(self, images: Tensor) -> None:
         """Predictions treat pixels as independent. Errors that are alike over a region add up
-        instead, so scale each layer's harm to what one of its options really does."""
-        errors: dict[Node, list[tuple[LowRank | Removal, Tensor, Tensor]]] = defaultdict(list)
-        tried: dict[LowRank | Removal, int] = {}
-        sites: list[LowRank | Removal] = [*self._ranks.values(), *self._removals.values()]
+        instead, so scale each layer's error to what one of its options really does."""
+        errors: dict[Node, list[tuple[LowRank | ChannelRemoval, Tensor, Tensor]]] = defaultdict(
+            list
+        )
+        tried: dict[LowRank | ChannelRemoval, int] = {}
+        sites: list[LowRank | ChannelRemoval] = [*self._ranks.values(), *self._removals.values()]
         for site in sites:
             distance = {
-                w: abs(math.log(harm / _TYPICAL_HARM + 1e-12)) for w, harm in site.harm.items()
+                w: abs(math.log(error / _TYPICAL_ERROR + 1e-12)) for w, error in site.error.items()
             }
             tried[site] = min(distance, key=distance.__getitem__)
         for node, low in self._ranks.items():
@@ -125,8 +133,10 @@ class Narrowing:
 
         def note(node: Node, output: Tensor, gradient: Tensor) -> None:
             for site, change, offset in errors[node]:
-                error = F.linear(output.permute(0, 2, 3, 1), change, offset)
-                sums[site] += float((error * gradient.permute(0, 2, 3, 1)).sum(dtype=torch.float32))
+                difference = F.linear(output.permute(0, 2, 3, 1), change, offset)
+                sums[site] += float(
+                    (difference * gradient.permute(0, 2, 3, 1)).sum(dtype=torch.float32)
+                )
 
         def step(node: Node, inputs: list[Tensor]) -> Tensor:
             output = self._branches.weigh(node, apply(node, inputs))
@@ -139,25 +149,27 @@ class Narrowing:
             for site in tried:
                 measured[site] += sums.pop(site, 0.0) ** 2 / len(images)
         for site, width in tried.items():
-            factor = min(100.0, max(0.5, measured[site] / (site.harm[width] + 1e-30)))
-            site.harm = {option: harm * factor for option, harm in site.harm.items()}
+            factor = min(100.0, max(0.5, measured[site] / (site.error[width] + 1e-30)))
+            site.error = {option: error * factor for option, error in site.error.items()}
 
-    def _best_rank(self, node: Node, widths: dict[Node, int], price: float) -> tuple[float, int]:
-        """The least price x time + harm of a conv, and the rank for it (0: left whole)."""
+    def _best_rank(
+        self, node: Node, widths: dict[Node, int], trade_off: float
+    ) -> tuple[float, int]:
+        """The least trade_off x time + error of a conv, and the rank for it (0: left whole)."""
         source, costs = node.inputs[0], self._costs
         parts = source.inputs if isinstance(source.layer, Concat) else [source]
         inputs = sum(widths.get(part, part.channels) for part in parts)
         outputs = widths.get(node, node.channels)
         taps = macs(node) / (source.channels * node.channels)
-        options = [(price * costs.mac * taps * inputs * outputs, 0)]
-        for rank, harm in self._ranks[node].harm.items() if node in self._ranks else ():
+        options = [(trade_off * costs.mac * taps * inputs * outputs, 0)]
+        for rank, error in self._ranks[node].error.items() if node in self._ranks else ():
             work = rank * (taps * inputs + node.pixels * outputs) * costs.mac
             # A narrow conv is bound by reading its input, and its result is one more tensor.
             work += node.pixels * (rank + min(inputs, outputs) / 2) * costs.element + costs.layer
-            options.append((price * work + harm, rank))
+            options.append((trade_off * work + error, rank))
         return min(options)
 
-    def _choose_widths(self, price: float) -> dict[Node, int]:
+    def _choose_widths(self, trade_off: float) -> dict[Node, int]:
         widths: dict[Node, int] = {}
         for _ in range(3):  # neighbouring groups change each other's savings
             for group, removal in self._removals.items():
@@ -168,29 +180,30 @@ class Narrowing:
                     n.pixels for n in group.tensors if not isinstance(n.layer, ACTIVATIONS)
                 )
                 totals = {}
-                for width, harm in {group.width: 0.0, **removal.harm}.items():
+                for width, error in {group.width: 0.0, **removal.error}.items():
                     widths.update(dict.fromkeys(group.tensors, width))
-                    totals[width] = harm + price * self._costs.element * written * width
-                    totals[width] += sum(self._best_rank(n, widths, price)[0] for n in touched)
+                    totals[width] = error + trade_off * self._costs.element * written * width
+                    totals[width] += sum(self._best_rank(n, widths, trade_off)[0] for n in touched)
                 widths.update(dict.fromkeys(group.tensors, min(totals, key=totals.__getitem__)))
         return widths
 
-    def harm(self, price: float) -> float:
-        """The predicted harm of the ranks and widths of `at(price)`."""
-        widths = self._choose_widths(price)
-        removed = (r.harm.get(widths[g.tensors[0]], 0.0) for g, r in self._removals.items())
+    def error(self, trade_off: float) -> float:
+        """The predicted error of the ranks and widths of `at(trade_off)`."""
+        widths = self._choose_widths(trade_off)
+        removed = (r.error.get(widths[g.tensors[0]], 0.0) for g, r in self._removals.items())
         ranks = (
-            r.harm.get(self._best_rank(n, widths, price)[1], 0.0) for n, r in self._ranks.items()
+            r.error.get(self._best_rank(n, widths, trade_off)[1], 0.0)
+            for n, r in self._ranks.items()
         )
         return sum(removed) + sum(ranks)
 
-    def at(self, price: float) -> Graph:
-        """`price` is the harm that one second an image is worth."""
-        widths, graph = self._choose_widths(price), self._graph.copy()
+    def at(self, trade_off: float) -> Graph:
+        """`trade_off` is the error that one second an image is worth."""
+        widths, graph = self._choose_widths(trade_off), self._graph.copy()
         twins = graph.by_name()
         reader_of, means = dict(twins), dict(self._means)
         for node, low in self._ranks.items():
-            if rank := self._best_rank(node, widths, price)[1]:
+            if rank := self._best_rank(node, widths, trade_off)[1]:
                 (up, down, mean), (kernel, bias) = low.factors(rank), weights(node.layer)
                 narrow = convs.like(
                     node.layer, torch.tensordot(down, kernel, 1), down @ (bias - mean)
@@ -209,6 +222,7 @@ class Narrowing:
                 kept = removal.kept(width)
                 channels.resize(twin_group, kept, [fits[t] for _, t in group.readers])
                 means |= {n.name: means[n.name][kept] for n in group.tensors if n.name in means}
-        self._branches.drop(graph.measure(), price, self._costs)
-        restore_means(graph, self._batch, means)
+        self._branches.drop(graph.measure(), trade_off, self._costs)
+        if means:
+            restore_means(graph, self._batch, means)
         return graph

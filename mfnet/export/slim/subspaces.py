@@ -1,6 +1,6 @@
-"""Two ways to make a tensor narrower, each with the harm it does at every width.
+"""Two ways to make a tensor narrower, each with its estimated error at every width.
 
-Harm is the expected weighted squared change of the logits (see `statistics.probe`). It comes
+That error is the expected weighted squared change of the logits (see `statistics.probe`). It comes
 from the tensor's own covariance and from the covariance of the mask's gradient there.
 """
 
@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-STEP = 16  # widths are multiples of this
+MULTIPLE = 16  # widths are multiples of this
 
 
 @dataclass(frozen=True)
-class Spread:
+class Covariances:
     """A tensor's second moments about `mean`, and its gradient's, summed over its pixels."""
 
     mean: Tensor
@@ -29,36 +29,38 @@ def _damped(matrix: Tensor, share: float) -> Tensor:
 class LowRank:
     """A conv's output, projected on the directions that matter most to the mask."""
 
-    def __init__(self, spread: Spread, most: int) -> None:
-        root = torch.linalg.cholesky(_damped(spread.gradients, 0.01))
-        energy, axes = torch.linalg.eigh((root.T @ spread.values @ root).double())
+    def __init__(self, covariances: Covariances, most: int) -> None:
+        root = torch.linalg.cholesky(_damped(covariances.gradients, 0.01))
+        energy, axes = torch.linalg.eigh((root.T @ covariances.values @ root).double())
         energy, axes = energy.flip(0).clamp(min=0).float(), axes.flip(1)[:, :most].float()
         size = energy[:most].clamp(min=float(energy[0]) * 1e-8 + 1e-36).sqrt()
-        self._mean = spread.mean
+        self._mean = covariances.mean
         self._down = (root @ axes / size).T  # to components of unit variance
         self._up = torch.linalg.solve_triangular(root.T, axes, upper=True) * size
-        self.harm = {rank: float(energy[rank:].sum()) for rank in range(STEP, most + 1, STEP)}
+        self.error = {
+            rank: float(energy[rank:].sum()) for rank in range(MULTIPLE, most + 1, MULTIPLE)
+        }
 
     def factors(self, rank: int) -> tuple[Tensor, Tensor, Tensor]:
         """`up`, `down` and `mean`, such that y is close to up @ down @ (y - mean) + mean."""
         return self._up[:, :rank], self._down[:rank], self._mean
 
 
-class Removal:
+class ChannelRemoval:
     """A group's channels, dropped least useful first. Readers rebuild them from the others."""
 
-    def __init__(self, spreads: Sequence[Spread]) -> None:
-        self._spreads = spreads
-        width = len(spreads[0].mean)
-        self._values = [_damped(spread.values.double(), 1e-4) for spread in spreads]
+    def __init__(self, statistics: Sequence[Covariances]) -> None:
+        self._statistics = statistics
+        width = len(statistics[0].mean)
+        self._values = [_damped(covariances.values.double(), 1e-4) for covariances in statistics]
         inverses = [torch.linalg.inv(values) for values in self._values]
-        weights = [_damped(spread.gradients.double(), 0.01) for spread in spreads]
+        weights = [_damped(covariances.gradients.double(), 0.01) for covariances in statistics]
         kept, total = torch.arange(width), 0.0
-        self.harm: dict[int, float] = {}
+        self.error: dict[int, float] = {}
         self._kept: dict[int, Tensor] = {}
-        while len(kept) > STEP:
+        while len(kept) > MULTIPLE:
             costs = sum(w.diag() / p.diag() for w, p in zip(weights, inverses, strict=True))
-            count = 4 if len(kept) <= 256 else STEP * (1 + len(kept) // 512)
+            count = 4 if len(kept) <= 256 else MULTIPLE * (1 + len(kept) // 512)
             ranked = torch.as_tensor(costs).argsort()
             gone, stay = ranked.tensor_split([len(kept) % count or count])
             for index, (p, w) in enumerate(zip(inverses, weights, strict=True)):
@@ -69,14 +71,14 @@ class Removal:
                 cross = rebuild.T @ (w[gone][:, stay] + w[gone][:, gone] @ rebuild / 2)
                 weights[index] = w[stay][:, stay] + cross + cross.T
             kept = kept[stay]
-            if len(kept) % STEP == 0:
-                self.harm[len(kept)], self._kept[len(kept)] = total, kept.sort().values
+            if len(kept) % MULTIPLE == 0:
+                self.error[len(kept)], self._kept[len(kept)] = total, kept.sort().values
 
     def kept(self, width: int) -> Tensor:
         return self._kept[width]
 
     def rebuilding(self, width: int, tensor: int) -> tuple[Tensor, Tensor]:
         """`matrix` and `offset`, such that that tensor is close to matrix @ kept + offset."""
-        kept, values, mean = self._kept[width], self._values[tensor], self._spreads[tensor].mean
+        kept, values, mean = self._kept[width], self._values[tensor], self._statistics[tensor].mean
         matrix = torch.linalg.solve(values[kept][:, kept], values[kept]).T.float()
         return matrix, mean - matrix @ mean[kept]
