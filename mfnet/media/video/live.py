@@ -77,11 +77,14 @@ class LiveSource(Source):
         self.slack_seconds = _PLAYLIST_SLACK_SECONDS if self._replay else _SLACK_SECONDS
         self._last: Picture | None = None
         self._last_seen = time.monotonic()
+        self._jumps = 0  # of the clock, before this connection
 
     def _count_gap(self, picture: Picture) -> None:
         if self._last is not None:
             pause = picture.pts - self._last.pts
-            reconnected = self._current.frames == 1 and not self._replay
+            # A playlist that is opened again may carry on where it was, with nothing lost.
+            carries_on = self._replay and self._current.clock.jumps == self._jumps
+            reconnected = self._current.frames == 1 and not carries_on
             long = pause * self.time_base > _GAP_SECONDS and pause > _GAP_FRAMES * picture.duration
             self.gaps += reconnected or long
         self._last, self._last_seen = picture, time.monotonic()
@@ -106,6 +109,7 @@ class LiveSource(Source):
 
     def _reopen(self) -> None:
         container = self._connect()
+        self._jumps = self._current.clock.jumps
         if self._replay:
             self._replay.reopen(finished=bool(container.duration))
         else:  # the gap lasts as long in the recording as it did
