@@ -27,6 +27,7 @@ class Batcher:
         self._full_batch = min(pipeline.max_batch, capacity)
         self._changed, self._frames = Condition(), Admission(capacity)
         self._closing, self._closed, self._working = False, False, pipeline.workers
+        self.seconds_a_frame = math.inf  # the least that a frame may cost the engine, from its runs
         self._workers = [
             threading.Thread(target=self._work, name="mfnet-worker", daemon=True)
             for _ in range(pipeline.workers)
@@ -122,14 +123,20 @@ class Batcher:
                 self._changed.wait(left)
 
     def _results(self, live: list[Request], alone: bool) -> list[Any]:
+        pipeline, start = self.pipeline, time.perf_counter()
         try:
-            return self.pipeline.run([request.staged for request in live], alone=alone)
+            results = pipeline.run([request.staged for request in live], alone=alone)
         except MfnetError as error:
             return [error] * len(live)
         except Exception as error:
             failure = EngineError(f"the engine failed: {first_line(error)}")
             failure.__cause__ = error
             return [failure] * len(live)
+        # A GPU may take hardly longer for a full batch. A lone batch has all of a CPU's cores.
+        batch = pipeline.max_batch if pipeline.upload_stream else len(live)
+        at_once = batch * (1 if alone else pipeline.streams)
+        self.seconds_a_frame = min(self.seconds_a_frame, (time.perf_counter() - start) / at_once)
+        return results
 
     def _serve(self, batch: list[Request]) -> bool:
         live = [request for request in batch if request.future.set_running_or_notify_cancel()]

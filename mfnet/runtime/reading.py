@@ -37,12 +37,20 @@ class Reader:
 
     While `threaded()` is true, the source is called on one helper thread, so that answers can be
     given while it blocks. A read starts only when the caller is waiting for an answer.
+    Otherwise, if the source is `live`, each frame is answered before the next is read.
     """
 
     def __init__(
-        self, source: Iterable[Any], schedule: Schedule, room: int, threaded: Callable[[], bool]
+        self,
+        source: Iterable[Any],
+        schedule: Schedule,
+        room: int,
+        threaded: Callable[[], bool],
+        *,
+        live: bool,
     ) -> None:
         self._source, self._schedule, self._room, self._threaded = source, schedule, room, threaded
+        self._live = live
         self._frames: Iterator[Any] | None = None
         self._answers: deque[Answer] = deque()
         self._asked = self._read = 0
@@ -107,11 +115,12 @@ class Reader:
         try:
             while True:
                 idle = self._asked == self._read
+                room = 1 if self._live and not self._threaded() else self._room
                 if answers and answers[0].needs.done():
                     given += 1
                     yield answers.popleft().finish()
                     check_not_inherited(process)
-                elif idle and self._end is None and self._read - given < self._room:
+                elif idle and self._end is None and self._read - given < room:
                     self._ask()
                 elif answers or not idle:
                     self._news.get()

@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Generator, Hashable, Iterable, Sequence
 from os import PathLike
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import cv2
 import numpy as np
@@ -23,10 +23,11 @@ from mfnet.runtime.feed import Feed
 from mfnet.runtime.frames import Format
 from mfnet.runtime.futures import MaskFuture
 from mfnet.runtime.pipeline import Pipeline
-from mfnet.runtime.reading import Reader
+from mfnet.runtime.reading import Reader, Schedule
+from mfnet.runtime.temporal import Temporal
+from mfnet.runtime.temporal.schedule import FILE_GAP, KeyFrames
 
-# These gain nothing from a helper thread or, in the case of a tee, cannot be shared with one.
-_READ_IN_PLACE = Sequence, np.ndarray, type(itertools.tee(())[0])
+_TEE = type(itertools.tee(())[0])  # which fails if two threads use it
 
 
 def pipeline_for(engine: Engine, size: Size, max_batch: int, precision: str) -> Pipeline:
@@ -158,6 +159,8 @@ class Segmenter:
         *,
         format: Format = "rgb",
         cuda_stream: Any = None,
+        temporal: Temporal = "off",
+        lookahead: int | None = None,
         lazy: bool = False,
         same_thread: bool = False,
     ) -> Generator[Any, None, None]:
@@ -166,20 +169,35 @@ class Segmenter:
         No frame is dropped. If `frames` raises, the masks of the frames before that come first.
 
         Args:
+            temporal: "smooth" blends each frame with those before it, along optical flow.
+                "fast" also runs the network on key frames only.
+            lookahead: how many more frames "fast" may read ahead, to use the next key frame too.
+                0 is for a live source: no mask then waits for a later frame.
             lazy: give each frame's Prediction instead of its mask.
             same_thread: read `frames` on the calling thread, as is done for GPU memory. Otherwise
                 a helper thread reads it, so that a finished mask need not wait for the next frame.
         """
+        if temporal not in get_args(Temporal):
+            raise InputError(f"temporal is {temporal!r}; accepted: 'off', 'smooth', 'fast'")
+        if lookahead is None:  # enough for every worker to have a key frame
+            lookahead = FILE_GAP * self.pipeline.workers
+        if not isinstance(lookahead, int | np.integer) or lookahead < 0:
+            raise InputError(f"lookahead is {lookahead!r}; it is a number of frames, 0 or more")
         in_callback = self._batcher.in_callback
         delay = 0 if in_callback else self._delay
         feed = Feed(self._batcher, format, cuda_stream, lazy, delay, object(), droppable=False)
-        same_thread |= in_callback or cuda_stream is not None or isinstance(frames, _READ_IN_PLACE)
+        stored = isinstance(frames, Sequence | np.ndarray)
+        same_thread |= stored or in_callback or cuda_stream is not None or isinstance(frames, _TEE)
 
         def threaded() -> bool:
             # Whatever makes frames on a GPU relies on its thread's current context and stream.
             return not same_thread and (self.pipeline.upload_stream is None or feed.seen_on_host)
 
-        return Reader(frames, feed, self.max_pending, threaded).results()
+        schedule: Schedule = feed
+        if temporal != "off":
+            schedule = KeyFrames(feed, every_frame=temporal == "smooth", lookahead=lookahead)
+        room = self.max_pending + (lookahead if temporal == "fast" else 0)
+        return Reader(frames, schedule, room, threaded, live=not (lookahead or stored)).results()
 
     def empty(self, shape: tuple[int, ...]) -> Pixels:
         """A uint8 array to decode frames into, or to pass as `out`. For a GPU it is pinned, so
