@@ -44,7 +44,14 @@ def _into_folder(
     stop = None if workers.on_ray else stop_on_signals()
     work = partial(video_files, options=options, stop=stop)
     done = run_batch(
-        workers, jobs, folder, work, settings=options, share=1, overwrite=overwrite, keep_parts=True
+        workers,
+        jobs,
+        folder,
+        work,
+        settings=options.settings,
+        share=1,
+        overwrite=overwrite,
+        keep_parts=True,
     )
     if not done:
         raise Exit(INTERRUPTED if stop and stop.is_set() else 1)
@@ -81,6 +88,10 @@ def video(
     render: Annotated[
         Literal["overlay", "mask", "cutout"] | None, Option(help="Default: overlay; on -, mask.")
     ] = None,
+    temporal: Annotated[
+        Literal["off", "smooth", "fast"],
+        Option(help="smooth removes flicker; fast also runs the network on key frames only."),
+    ] = "off",
     preset: Annotated[Preset, Option(help="The H.264 encoder's speed.")] = "veryfast",
     crf: Annotated[int, Option(min=0, max=51, help="Quality; lower is better.")] = 20,
     codecs: Annotated[
@@ -109,7 +120,7 @@ def video(
     # A Ray actor sees only its own card, as number 0.
     gpu = None if codecs == "software" else 0 if workers.on_ray else device or 0
     kind = render or ("mask" if output == "-" else "overlay")
-    options = VideoOptions(kind, preset, crf, _rate(fps), gpu)
+    options = VideoOptions(kind, preset, crf, _rate(fps), gpu, temporal)
     path = None if output == "-" else Path(output)
     if len(inputs) > 1 or workers.on_ray or (path and path.is_dir()):
         if path is None or (path.suffix and not path.is_dir()):

@@ -23,6 +23,7 @@ from mfnet.media.video.outputs import ContainerSink, RawSink
 from mfnet.media.video.source import Picture, Sound, Source
 from mfnet.progress import progress
 from mfnet.runtime.segmenter import Segmenter
+from mfnet.runtime.temporal import Temporal
 
 Sink = RawSink | ContainerSink
 _Item = Picture | Callable[[], None]  # a picture, or the writing of some sound
@@ -30,13 +31,18 @@ _Item = Picture | Callable[[], None]  # a picture, or the writing of some sound
 
 @dataclass(frozen=True)
 class VideoOptions:
-    """Journals hold a digest of its `repr`, so a change to that has finished videos done again."""
-
     render: Render = "overlay"
     preset: str = "veryfast"
     crf: int = 20
     rate: Fraction = Fraction(30)  # for sources that have none
     gpu: int | None = field(default=0, repr=False)  # for NVDEC and NVENC; None keeps to software
+    temporal: Temporal = field(default="off", repr=False)
+
+    @property
+    def settings(self) -> object:
+        """For the journal, which holds a digest of its `repr`. If that changes for the same
+        options, the videos that an earlier release finished are no longer known."""
+        return self if self.temporal == "off" else (self, self.temporal)
 
 
 @dataclass
@@ -96,7 +102,9 @@ class _Run:
                 if isinstance(item, Picture):
                     yield item.pixels
 
-        masks = segmenter.stream(frames(), lazy=True)
+        lookahead = 0 if self._source.live else None
+        temporal = self._options.temporal
+        masks = segmenter.stream(frames(), temporal=temporal, lookahead=lookahead, lazy=True)
         with closing(masks), progress(None, "frames") as bar:
             for mask in masks:
                 while not isinstance(item := waiting.popleft(), Picture):

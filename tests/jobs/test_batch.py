@@ -3,7 +3,6 @@
 import hashlib
 import json
 import shutil
-from fractions import Fraction
 from functools import partial
 
 import pytest
@@ -138,7 +137,9 @@ def test_a_folder_that_release_0_2_0_finished_resumes(card, out):
     assert not run(card, out)
     assert len(run(card, out, settings="second")) == 2
     as_it_was = "VideoOptions(render='overlay', preset='veryfast', crf=20, rate=Fraction(30, 1))"
-    assert repr(VideoOptions(rate=Fraction(30))) == as_it_was
+    assert (
+        repr(VideoOptions().settings) == as_it_was != repr(VideoOptions(temporal="fast").settings)
+    )
 
 
 def test_the_tree_is_mirrored_without_our_own_masks(card):

@@ -164,3 +164,17 @@ def test_nvenc_knows_every_option_that_it_is_given():
         given = codecs.Encoding(preset).options("h264_nvenc")
         assert given.keys() <= options.keys()
         assert given["preset"] in [choice.name for choice in options["preset"].choices]
+
+
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("temporal", ["smooth", "fast"])
+def test_temporal_modes_give_each_frame_its_mask(tmp_path, temporal, live):
+    scenes = [picture(n // 12) for n in range(24)]  # two still ones, with a cut between them
+    for n, rgb in enumerate(scenes):
+        Image.fromarray(rgb).save(tmp_path / f"{n}.png")
+    source, options = FolderSource(tmp_path, Fraction(30)), VideoOptions("mask", temporal=temporal)
+    source.live, source.slack_seconds = live, 600
+    with Segmenter.over(HostPipeline(toy.ToyEngine(), toy.SIZE, 4, exact=False)) as segmenter:
+        assert process_video(segmenter, source, tmp_path / "out.mp4", options).complete
+        assert (segmenter.stats.frames < 24) == (temporal == "fast")
+    assert_masks(read_clip(tmp_path / "out.mp4")[1], scenes)
