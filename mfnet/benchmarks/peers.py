@@ -11,15 +11,13 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from mfnet import timing
 from mfnet.bundle import INPUT, ONNX, Bundle, Manifest, Precision
 from mfnet.engines import cuda, onnxruntime, openvino, targets
 from mfnet.engines.base import Engine, HostEngine, Placement
@@ -153,20 +151,10 @@ class Peers:
         return openvino.core().read_model(self.plain("fp32").folder / ONNX)
 
     def _on_openvino(self, model: Any) -> Engine:
-        """With or without the setting that our INT8 bundles use, whichever is faster for it."""
-        compiler, image = (
-            openvino.compiler_for(model.clone),
-            np.zeros((1, *self._size, 3), np.uint8),
-        )
-        engines = [
-            openvino.OpenVinoEngine(compiler, o, self._placement.threads)
-            for o in ({}, openvino.NO_SNIPPETS)
-        ]
-        trials = {
-            engine: partial(timing.latencies, partial(engine.run, image)) for engine in engines
-        }
-        samples = timing.in_turns(trials, 0.5)
-        return min(engines, key=lambda engine: float(np.median(samples[engine])))
+        """With the choice of options that our INT8 bundles get."""
+        compiler, threads = openvino.compiler_for(model.clone), self._placement.threads
+        options = openvino.faster_options(compiler, self._size, threads)
+        return openvino.OpenVinoEngine(compiler, options, threads)
 
     def _nncf(self) -> Engine:
         data = [view[None].numpy() for view in self._samples()]

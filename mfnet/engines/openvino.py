@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,17 @@ from mfnet.engines.host import thread_count
 from mfnet.engines.openvino_cpu import FLOATS, int8_saturates, machine
 from mfnet.engines.openvino_cpu import core as core
 from mfnet.errors import InputError
-from mfnet.media.images import Floats, Pixels
+from mfnet.media.images import Floats, Pixels, Size
 from mfnet.progress import log
+from mfnet.timing import in_turns, latencies
 
 Options = dict[str, Any]
 Compiler = Callable[[int, Options], Any]  # from a batch size and options to a compiled model
-# OpenVINO's code generator otherwise takes INT8 residual adds away from their convs.
+# Snippets, OpenVINO's code generator, speeds up transformers, but takes INT8 residual adds away
+# from their convs. So an INT8 model is timed with and without it.
 NO_SNIPPETS = {"SNIPPETS_MODE": "DISABLE"}
 _QDQ_IN_FLOAT = NO_SNIPPETS | {"LP_TRANSFORMS_MODE": "NO"}
+_TIMING_SECONDS = 0.3
 _SAFE_WEIGHT_LIMIT = 64  # 2 x 255 x 64 fits 16 bits
 
 
@@ -53,16 +57,19 @@ def _options(manifest: Manifest) -> Options:
     if _weights_overflow(manifest):
         return _QDQ_IN_FLOAT
     if manifest.precision == "int8":
-        return NO_SNIPPETS
+        return {} if manifest.engine.get("snippets") else NO_SNIPPETS
     return {FLOATS: "f32"} if manifest.precision == "fp32" else {}
 
 
 def build(bundle: Bundle, gpu: str | None) -> dict[str, Any]:
     """Also stores the model as compiled for this machine, which then loads several times faster."""
     compiler = compiler_for(lambda: core().read_model(bundle.folder / ONNX))
-    compiled = compiler(1, _options(bundle.manifest))
-    (bundle.folder / BLOB).write_bytes(compiled.export_model().getbuffer())
-    return dict(machine())
+    options, facts = _options(bundle.manifest), dict[str, Any](machine())
+    if bundle.manifest.precision == "int8" and not _weights_overflow(bundle.manifest):
+        options = faster_options(compiler, bundle.manifest.size, None)
+        facts["snippets"] = options != NO_SNIPPETS
+    (bundle.folder / BLOB).write_bytes(compiler(1, options).export_model().getbuffer())
+    return facts
 
 
 class _Compiled:
@@ -110,6 +117,15 @@ class OpenVinoEngine(HostEngine):
         return np.asarray((self._compiled.get(key) or self._compiled[stand_in])(images))
 
 
+def faster_options(compiler: Compiler, size: Size, threads: int | None) -> Options:
+    """Whichever of NO_SNIPPETS and the default gives the lower latency here."""
+    image, choices = np.zeros((1, *size, 3), np.uint8), (NO_SNIPPETS, {})
+    engines = (OpenVinoEngine(compiler, options, threads) for options in choices)
+    trials = {n: partial(latencies, partial(engine.run, image)) for n, engine in enumerate(engines)}
+    samples = in_turns(trials, _TIMING_SECONDS)
+    return choices[min(samples, key=lambda n: min(samples[n]))]
+
+
 def _compiler_from_blob(bundle: Bundle) -> Compiler:
     """The blob is for single frames, which is all that the runtime sends; benchmarks send more."""
     blob, onnx = stored.read(bundle, BLOB), stored.HeldFile(bundle, ONNX)
@@ -128,7 +144,8 @@ def load(bundle: Bundle, placement: Placement) -> OpenVinoEngine:
         raise InputError(f"{bundle.folder} is a CPU bundle, so it takes no device")
     manifest, options = bundle.manifest, _options(bundle.manifest)
     # Bundle format 1 does not record the instructions, but OpenVINO refuses a blob for others.
-    if manifest.engine.items() <= machine().items() and not _weights_overflow(manifest):
+    built_here = all(manifest.engine.get(key, own) == own for key, own in machine().items())
+    if built_here and not _weights_overflow(manifest):
         with suppress(RuntimeError):
             return OpenVinoEngine(_compiler_from_blob(bundle), options, placement.threads)
     model = core().read_model(stored.read(bundle, ONNX))

@@ -9,6 +9,7 @@ from mfnet.engines.onnxruntime import CpuEngine
 from mfnet.export.backend_configs import OPENVINO
 from mfnet.export.graph import convs, layers
 from mfnet.export.graph.nodes import Graph, Node
+from mfnet.export.graph.operators import Opaque
 from mfnet.export.onnx_file import program_from_graph, write_onnx
 from mfnet.export.passes import rewrites
 from mfnet.export.passes.lowering import lower
@@ -88,6 +89,34 @@ def test_pointwise_convs_go_before_enlarging(mode):
     after = rewrite(before)
     assert after.gmacs < before.gmacs
     torch.testing.assert_close(after(IMAGES), before(IMAGES), atol=1e-5, rtol=0)
+
+
+def test_a_u_nets_doubling_and_head_are_lowered_exactly():
+    def decoder(x, down, fuse, last):
+        doubled = nn.functional.interpolate(down(x), scale_factor=2)
+        return last(fuse(torch.cat([x, doubled, x.relu()], 1)).relu())
+
+    sizes = [(3, 16, 2, 2), (22, 8, 3, 1, 1), (8, 1, 3, 1, 1)]
+    graph = captured(Calls(decoder, *(nn.Conv2d(*size) for size in sizes)), 96)
+    lowered = lower(graph, OPENVINO, "fp32")
+    assert {nn.ConvTranspose2d, nn.PixelShuffle} <= {type(node.layer) for node in lowered.nodes()}
+    torch.testing.assert_close(lowered(IMAGES), graph(IMAGES), atol=1e-5, rtol=0)
+
+
+def test_tokens_stay_images_for_openvino():
+    def block(x, patches, norm, widen, mix, narrow, last):
+        tokens = patches(x).flatten(2).transpose(1, 2)
+        image = widen(norm(tokens)).transpose(1, 2).unflatten(2, (8, 12))
+        tokens = tokens + narrow(nn.functional.gelu(mix(image).flatten(2).transpose(1, 2)))
+        return last(tokens.unflatten(1, (8, 12)).permute(0, 3, 1, 2))
+
+    parts = nn.LayerNorm(8), nn.Linear(8, 16), nn.Conv2d(16, 16, 3, 1, 1), nn.Linear(16, 8)
+    graph = captured(
+        Calls(block, nn.Conv2d(3, 8, (12, 8), (12, 8)), *parts, nn.Conv2d(8, 1, 1)), 96
+    )
+    lowered = lower(graph, OPENVINO, "fp32")
+    assert not any(isinstance(node.layer, Opaque) for node in lowered.nodes())
+    torch.testing.assert_close(lowered(IMAGES), graph(IMAGES), atol=1e-5, rtol=0)
 
 
 def run_half(graph, path):

@@ -16,7 +16,7 @@ from mfnet.export.onnx_file import program_from_graph, write_onnx
 from mfnet.export.passes.lowering import lower
 from mfnet.export.quantise.qdq import Quantise, QuantisedConv
 from mfnet.export.quantise.quantiser import Quantiser
-from mfnet.export.quantise.weight_rounding import round_conv
+from mfnet.export.quantise.weight_rounding import patch_reader, round_conv
 from mfnet.export.statistics import Moments, some_patches
 from mfnet.models.blocks import normalise
 from tests.support.graphs import captured, chain
@@ -26,10 +26,13 @@ from tests.support.networks import SmallTransformer
 IMAGES, CALIBRATION = scenes(3, 96), scenes(16, 96, first=10)
 
 
-def test_compensated_rounding_beats_the_nearest():
-    torch.manual_seed(0)
-    conv, patches = nn.Conv2d(3, 8, 3, padding=2, dilation=2), Moments()
-    patches.add(some_patches(conv, normalise(scenes(8, 96, first=10)), 500))
+@pytest.mark.parametrize(
+    "make",
+    [lambda: nn.Conv2d(3, 8, 3, padding=2, dilation=2), lambda: nn.ConvTranspose2d(3, 8, 4, 2, 1)],
+)
+def test_compensated_rounding_beats_the_nearest(make):
+    conv, patches = make(), Moments()
+    patches.add(some_patches(patch_reader(conv), normalise(scenes(8, 96, first=10)), 500))
     x = normalise(IMAGES)
     plain, compensated = (
         (round_conv(conv, torch.zeros(3), p, 127)(x) - conv(x)).std() for p in (None, patches)

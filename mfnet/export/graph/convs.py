@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 from mfnet.export.graph.layers import Conv
 
-POINTWISE = (nn.Conv2d, (1, 1), (1, 1), (0, 0), (1, 1))  # as `geometry` gives it
+# As `geometry` gives them.
+POINTWISE = (nn.Conv2d, (1, 1), (1, 1), (0, 0), (1, 1))
+THREE_BY_THREE = (nn.Conv2d, (3, 3), (1, 1), (1, 1), (1, 1))
 
 
 def is_dense(layer: nn.Module) -> TypeGuard[Conv]:

@@ -50,6 +50,7 @@ class _Converter:
         self._values: dict[fx.Node, Any] = {}  # a Node, or a constant
         self._outputs: dict[fx.Node, list[Node]] = {}  # the known ones of an operator with several
         self._tokens: dict[Node, Node] = {}
+        self._grids: dict[int, tuple[int, ...]] = {}  # of the convs so far, by their pixels
         self._names: Counter[str] = Counter()
         self._batch_size = Node("batch", BatchSize())
         signature, stored = program.graph_signature, {**program.state_dict, **program.constants}
@@ -105,8 +106,10 @@ class _Converter:
         if value.dtype != torch.float32 or isinstance(bias, Node) or len(growing) > 1:
             return None
         tokens = math.prod(map(self._side, value.shape[:-1]))
+        # Any grid would do, but with that of the image they came from, transposes can cancel.
+        grid = self._grids.get(tokens, (tokens, 1))
         if x not in self._tokens:
-            self._tokens[x] = x.then("image", TokensToImage((matrix.shape[1], tokens, 1)))
+            self._tokens[x] = x.then("image", TokensToImage((matrix.shape[1], *grid)))
         conv = Node(name, convs.from_matrix(matrix, bias), [self._tokens[x]])
         layout = tuple(side if isinstance(side, int) else -1 for side in value.shape)
         back = ImageToTokens(self._shape(value), layout)
@@ -140,6 +143,8 @@ class _Converter:
             return []
         if isinstance(layer, nn.Identity):
             return inputs
+        if isinstance(layer, layers.Conv):
+            self._grids[math.prod(shapes[0][1:])] = shapes[0][1:]
         if isinstance(layer, layers.Mul):  # a gate comes second
             inputs.sort(key=lambda node: -node.elements)
         return [Node(name, layer, inputs, shapes[0])]

@@ -93,14 +93,14 @@ class MatMul(Opaque):
 
 
 class TokensToImage(Opaque):
-    """Views ... x C as N x C x tokens x 1, so that a Linear is a 1x1 conv to every pass.
+    """Views ... x C as N x C x H x W, so that a Linear is a 1x1 conv to every pass.
 
     `passes.linear_layers` undoes that before the ONNX is written.
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        channels, tokens, _ = self.shape
-        return x.reshape(-1, tokens, 1, channels).permute(0, 3, 1, 2)
+        channels, height, width = self.shape
+        return x.reshape(-1, height, width, channels).permute(0, 3, 1, 2)
 
 
 class ImageToTokens(Opaque):

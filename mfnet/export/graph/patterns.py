@@ -34,14 +34,21 @@ def _run_before(node: Node) -> tuple[list[Node], list[Node]] | None:
     return run, sources
 
 
+def as_channel_norm(operator: Operator, channels: int) -> ChannelNorm | None:
+    """For a LayerNorm with a weight and a bias, over one axis of that many channels."""
+    if operator.op != "layer_norm" or [x.shape for x in operator.constants] != [(channels,)] * 2:
+        return None
+    args, _ = operator.arguments
+    eps = args[4] if len(args) > 4 else 1e-5  # ATen leaves out its default
+    return ChannelNorm(*operator.constants, eps=eps)
+
+
 def _guesses(run: list[Node], sources: list[Node]) -> Iterator[tuple[nn.Module, list[Node]]]:
     operators = {node.layer.op: node for node in run if isinstance(node.layer, Operator)}
     if len(sources) == 1 and (norm := operators.get("layer_norm")):
         assert isinstance(norm.layer, Operator)
-        args, _ = norm.layer.arguments
-        eps = args[4] if len(args) > 4 else 1e-5  # ATen leaves out its default
-        if [x.shape for x in norm.layer.constants] == [(sources[0].channels,)] * 2:
-            yield ChannelNorm(*norm.layer.constants, eps=eps), sources
+        if layer := as_channel_norm(norm.layer, sources[0].channels):
+            yield layer, sources
     if len(sources) == 3 and (softmax := operators.get("softmax")):
         scales = [node.layer.factors for node in run if isinstance(node.layer, Scale)]
         if len(softmax.shape) == 3 and sources[0].channels == softmax.channels * softmax.shape[1]:

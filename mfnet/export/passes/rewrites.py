@@ -139,19 +139,19 @@ def convolve_before_enlarging(node: Node, users: Users) -> bool:
     return True
 
 
-def split_conv_of_enlarged_parts(node: Node, users: Users) -> bool:
-    """A 1x1 conv of a concatenation is a sum of convs of its parts. That lets the rule above
-    reach the enlarged ones, as in the heads of SegFormer and DeepLab."""
-    if not is_pointwise(node.layer) or not isinstance((source := node.inputs[0]).layer, Concat):
-        return False
-    parts = source.inputs
-    apart = [p for p in parts if _is_enlarged(p, users) and p.channels >= node.channels]
-    if not apart or len(users[source]) > 1:
+def split_over_parts(node: Node, users: Users, is_apart: Callable[[Node], bool]) -> bool:
+    """A conv of a concatenation is a sum of convs: one for each part that `is_apart`, and one
+    for all the others."""
+    source = node.inputs[0]
+    if not isinstance(source.layer, Concat) or len(users[source]) > 1:
         return False
     kernel, bias = weights(node.layer)
-    pieces = list(zip(parts, kernel.split([part.channels for part in parts], 1), strict=True))
-    terms = [(part, piece) for part, piece in pieces if part in apart]
-    if rest := [(part, piece) for part, piece in pieces if part not in apart]:
+    widths = [part.channels for part in source.inputs]
+    pieces = list(zip(source.inputs, kernel.split(widths, 1), strict=True))
+    terms = [(part, piece) for part, piece in pieces if is_apart(part)]
+    if not terms:
+        return False
+    if rest := [(part, piece) for part, piece in pieces if not is_apart(part)]:
         joined = torch.cat([piece for _, piece in rest], 1)
         shape = (joined.shape[1], *source.shape[1:])
         others = Node(source.name, Concat(), [part for part, _ in rest], shape)
@@ -164,6 +164,13 @@ def split_conv_of_enlarged_parts(node: Node, users: Users) -> bool:
         total = Node(f"{term.name}.sum", Add(), [term, total], node.shape)
     node.become(total.layer, total.inputs)
     return True
+
+
+def split_conv_of_enlarged_parts(node: Node, users: Users) -> bool:
+    """So that `convolve_before_enlarging` reaches them, as in SegFormer's and DeepLab's heads."""
+    return is_pointwise(node.layer) and split_over_parts(
+        node, users, lambda part: _is_enlarged(part, users) and part.channels >= node.channels
+    )
 
 
 def cancel_sigmoid(node: Node, users: Users) -> bool:

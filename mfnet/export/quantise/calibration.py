@@ -5,11 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from mfnet.export.graph.convs import is_dense
+from mfnet.export.graph.layers import Conv
 from mfnet.export.graph.nodes import Graph, Node
-from mfnet.export.quantise.weight_rounding import LONGEST_PATCH
+from mfnet.export.quantise.weight_rounding import patch_reader
 from mfnet.export.statistics import Moments, some_patches, watch
 
 COVERED = 0.9  # a range covers every value of this share of the calibration samples
@@ -46,20 +46,15 @@ def calibrate(
 ) -> Calibration:
     extremes: dict[Node, list[Tensor]] = defaultdict(list)
     means = {node: torch.zeros(node.inputs[0].channels) for node in convs}
-    patches = {
-        node: Moments()
-        for node in convs
-        if isinstance(node.layer, nn.Conv2d)
-        and is_dense(node.layer)
-        and node.layer.weight[0].numel() <= LONGEST_PATCH
-    }
+    readers = {node: patch_reader(node.layer) for node in convs if isinstance(node.layer, Conv)}
+    patches = {node: Moments() for node, reader in readers.items() if reader}
 
     def see(node: Node, inputs: list[Tensor], output: Tensor) -> None:
         if node in tensors:
             flat = _as_stored(output).flatten(1)
             extremes[node].append(torch.stack([-flat.amin(1), flat.amax(1)], 1).float())
-        if node in patches and isinstance(node.layer, nn.Conv2d):
-            patches[node].add(some_patches(node.layer, inputs[0], _PATCHES))
+        if reader := readers.get(node):
+            patches[node].add(some_patches(reader, inputs[0], _PATCHES))
         elif node in means:
             means[node] += inputs[0].mean((2, 3)).float().sum(0) / len(samples)
 

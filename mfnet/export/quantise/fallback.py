@@ -16,6 +16,7 @@ from mfnet.export.statistics import hooked, probe
 # Noise gathers in a few layers, so keeping them in float is worth this share of the time. They
 # are early ones, whose cost does not grow with the rest of the model: hence MACs a pixel too.
 FREE_TIME, FREE_MACS = 0.06, 6000
+_NARROWEST = 16  # a kernel computes this many output channels, however few are wanted
 _SAMPLES = 16  # enough to rank layers by
 
 
@@ -60,7 +61,8 @@ class FloatFallback:
     def _extra_seconds(self, layers: Sequence[Node]) -> float:
         """In float beside INT8, which halves their time."""
         moved = sum(source.elements for node in layers for source in node.inputs)
-        return (sum(map(macs, layers)) * self._costs.mac + moved * self._costs.element) / 2
+        work = sum(macs(node) * max(1, _NARROWEST / max(node.channels, 1)) for node in layers)
+        return (work * self._costs.mac + moved * self._costs.element) / 2
 
     def layers(self, share: float) -> set[Node]:
         """Those that remove most noise for the time they cost: enough to remove `share` of it,

@@ -38,7 +38,7 @@ def is_eligible(node: Node, config: BackendConfig) -> bool:
     if isinstance(source.layer, FromBytes):
         return config.min_channels <= 3
     narrowest = min(node.channels, source.channels)
-    return node.pixels > 1 and narrowest > 1 and narrowest >= config.min_channels
+    return node.pixels > 1 and source.channels > 1 and narrowest >= config.min_channels
 
 
 def separate_operands(graph: Graph) -> None:

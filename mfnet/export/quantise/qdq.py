@@ -1,10 +1,12 @@
 """INT8 layers. In PyTorch they simulate the rounding; in ONNX they are explicit Q/DQ."""
 
+import copy
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mfnet.export.graph.convs import weights
+from mfnet.export.graph.convs import is_pointwise, weights
 from mfnet.export.graph.layers import Conv
 
 _LEAST_SCALE = 1e-4  # FP16's normal numbers end at 6e-5
@@ -56,7 +58,7 @@ class QuantisedConv(nn.Module):
 
     def __init__(self, conv: Conv, levels: Tensor, scales: Tensor, bias: Tensor) -> None:
         super().__init__()
-        self.transposed = isinstance(conv, nn.ConvTranspose2d)
+        self.transposed, self.pointwise = isinstance(conv, nn.ConvTranspose2d), is_pointwise(conv)
         names = ["stride", "padding", "dilation", "groups"] + ["output_padding"] * self.transposed
         self.geometry = {name: getattr(conv, name) for name in names}
         levels = levels.view(weights(conv)[0].shape).to(torch.int8)
@@ -68,6 +70,12 @@ class QuantisedConv(nn.Module):
         kernel = _dequantised(self.levels, self.scales, axis=int(self.transposed))
         convolve = F.conv_transpose2d if self.transposed else F.conv2d
         return convolve(x, kernel, self.bias, **self.geometry)
+
+    def corrected(self, gain: float, shift: float) -> "QuantisedConv":
+        """One that gives `gain` x this one's result + `shift`."""
+        other = copy.deepcopy(self)
+        other.scales, other.bias = gain * self.scales, gain * self.bias + shift
+        return other
 
 
 class QuantisedLinear(nn.Module):

@@ -43,21 +43,50 @@ def _sum_kept(kernel: Tensor) -> Tensor:
     return kernel.floor() + (place < fractions.sum(1, keepdim=True).round())
 
 
+def patch_reader(conv: Conv) -> nn.Conv2d | None:
+    """A conv that reads the same patches, where compensated rounding can use them.
+
+    Each of a transposed conv's output phases is a plain conv, of every stride-th tap.
+    """
+    if isinstance(conv, nn.ConvTranspose2d):
+        tall, wide = (side / step for side, step in zip(conv.kernel_size, conv.stride, strict=True))
+        if tall % 1 or wide % 1 or conv.dilation != (1, 1):
+            return None
+        window, margin = (int(tall), int(wide)), (int(tall // 2), int(wide // 2))
+        conv = nn.Conv2d(conv.in_channels, 1, window, padding=margin, device="meta")
+    return conv if conv.groups == 1 and conv.weight[0].numel() <= LONGEST_PATCH else None
+
+
+def _rows(conv: Conv) -> Tensor:
+    """The kernel's flat indices, with a row for each output channel, or for each of its phases,
+    and a column for each number in a patch."""
+    kernel = weights(conv)[0]
+    indices = torch.arange(kernel.numel()).view(kernel.shape)
+    if isinstance(conv, nn.Conv2d):
+        return indices.flatten(1)
+    taps = indices.unflatten(3, (-1, conv.stride[1])).unflatten(2, (-1, conv.stride[0]))
+    return taps.flip(2, 4).permute(0, 3, 5, 1, 2, 4).flatten(3).flatten(0, 2)
+
+
 def round_conv(conv: Conv, means: Tensor, patches: Moments | None, limit: int) -> QuantisedConv:
-    """`means` (by channel) and `patches` describe what the conv reads; `limit` is the largest
-    level. The bias takes back what rounding adds on average."""
+    """`patches` (of its `patch_reader`), or else `means` by channel, describe what the conv reads.
+    `limit` is the largest level. The bias takes back what rounding adds on average."""
     whole, bias = weights(conv)
     kernel = whole.flatten(1)
     # Scales are FP16 numbers, so that FP16 graphs keep them, and never its subnormal zero.
     scales = (kernel.abs().amax(1) / limit).clamp(min=1e-6).mul(1.002).half().float()
-    scaled = kernel / scales[:, None]
+    scaled = (kernel / scales[:, None]).contiguous()
     if patches is not None:
-        levels, read = _compensated(scaled, patches.second, limit), patches.mean
+        rows, levels = _rows(conv), torch.empty_like(scaled)
+        levels.view(-1)[rows] = _compensated(scaled.view(-1)[rows], patches.second, limit)
+        means = patches.mean.view(conv.in_channels, -1).mean(1)
     elif is_depthwise(conv):
-        levels, read = _sum_kept(scaled).clamp(-limit, limit), means[:, None]
+        levels = _sum_kept(scaled).clamp(-limit, limit)
     else:
         levels = scaled.round().clamp(-limit, limit)
-        read = by_weight(conv, means).repeat_interleave(whole[0, 0].numel(), 1)
-        if isinstance(conv, nn.ConvTranspose2d):  # each output meets only some of the taps
-            read = read / math.prod(conv.stride)
+    read = by_weight(conv, means).repeat_interleave(whole[0, 0].numel(), 1)
+    if isinstance(conv, nn.ConvTranspose2d):  # each output meets only some of the taps
+        read = read / math.prod(conv.stride)
+    elif patches is not None:  # padding makes the outer taps see less
+        read = patches.mean
     return QuantisedConv(conv, levels, scales, bias + ((scaled - levels) * read).sum(1) * scales)

@@ -7,11 +7,12 @@ from them than from noise.
 
 import torch
 from scipy.optimize import least_squares
-from torch import Tensor
+from torch import Tensor, nn
 
 from mfnet.export.graph import convs
 from mfnet.export.graph.layers import Conv, Products, Resize
 from mfnet.export.graph.nodes import Graph, Node, apply
+from mfnet.export.quantise.qdq import QuantisedConv
 from mfnet.export.statistics import batches
 
 
@@ -72,11 +73,13 @@ class LogitCorrection:
             bounds=((0.8, -0.5), (1.25, 0.5)),
         ).x
         head = graph.output
-        while isinstance(head.layer, Resize | Products):
+        while isinstance(head.layer, Resize | Products | nn.PixelShuffle):
             head = head.inputs[0]
         if isinstance(head.layer, Conv):
             kernel, bias = convs.weights(head.layer)
             head.layer = convs.like(head.layer, gain * kernel, gain * bias + shift)
+        elif isinstance(head.layer, QuantisedConv):
+            head.layer = head.layer.corrected(gain, shift)
         else:
             correction = convs.from_matrix(torch.tensor([[gain]]), torch.tensor([shift]))
             head.become(correction, [Node(head.name, head.layer, head.inputs)])
