@@ -71,6 +71,15 @@ print({"torch", "timm", "onnx"} & set(sys.modules))
     )
 
 
+def test_the_gpu_path_imports_without_the_cpu_and_file_libraries():
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["av", "openvino", "cykooz_resizer", "pi_heif", "isal"]))
+import mfnet.benchmarks.gpu_check
+"""
+    output_of(sys.executable, "-c", script)
+
+
 def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     shutil.copytree(
         ROOT / "mfnet", tmp_path / "mfnet", ignore=shutil.ignore_patterns("__pycache__")

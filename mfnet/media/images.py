@@ -1,12 +1,12 @@
 """Reading and writing single pictures, upright and in 8 bits."""
 
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO, Any
 
-import cv2
 import numpy as np
-import pi_heif
 from numpy.typing import NDArray
 from PIL import Image
 from PIL.ExifTags import Base as Tag
@@ -35,8 +35,17 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
-pi_heif.register_heif_opener()
+
+def _open_heif(file: IO[bytes], name: str | bytes) -> Any:
+    """pi-heif's Pillow plugin, loaded only when a file needs it."""
+    import pi_heif
+
+    return pi_heif.HeifImageFile(file, name)
+
+
+Image.register_open("HEIF", _open_heif, lambda start: start[8:12] in _HEIF_BRANDS)
 
 
 def check_size(width: int, height: int) -> None:
@@ -99,8 +108,21 @@ def read_image(path: Path) -> Pixels:
 
 
 def write_png(path: Path, mask: Pixels) -> None:
+    """HxW uint8. ISA-L deflates a mask four times as fast as the zlib in OpenCV and Pillow."""
+    from isal import isal_zlib
+
+    def chunk(kind: bytes, data: bytes) -> bytes:
+        body = kind + data
+        return struct.pack(">I", len(data)) + body + struct.pack(">I", isal_zlib.crc32(body))
+
+    height, width = mask.shape
+    rows = np.empty((height, 1 + width), np.uint8)
+    rows[:, 0], rows[0, 1:] = 2, mask[0]  # PNG's filter 2: each row less the one above
+    np.subtract(mask[1:], mask[:-1], out=rows[1:, 1:])
+    header = struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)  # 8 bits of grey
+    parts = (b"IHDR", header), (b"IDAT", isal_zlib.compress(rows.data, 1)), (b"IEND", b"")
     with atomic_file(path) as draft:
-        draft.write_bytes(cv2.imencode(".png", mask)[1].tobytes())
+        draft.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*part) for part in parts))
 
 
 def resize_like_authors(rgb: Pixels, size: Size) -> Pixels:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import distance_transform_edt
 
 from mfnet.media.images import Pixels, Truth
 
@@ -70,6 +69,9 @@ class Scorer:
         moments = cv2.moments(self._mask, binaryImage=True)
         y, x = (round(moments[key] / self._area) + 1 for key in ("m01", "m10"))
         self._quadrants = [np.s_[:y, :x], np.s_[:y, x:], np.s_[y:, :x], np.s_[y:, x:]]
+
+        # Imported late: it takes 0.2 s, and the check of an engine as it loads needs no scores.
+        from scipy.ndimage import distance_transform_edt
 
         # Weighted F blurs errors by 7 x 7, so nearest object pixels matter only near the object.
         left, top, wide, tall = cv2.boundingRect(self._mask)

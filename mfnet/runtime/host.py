@@ -12,13 +12,7 @@ from mfnet.media.images import Floats, Pixels, Size, resize_like_authors
 from mfnet.runtime.counters import Counters
 from mfnet.runtime.frames import Frame
 from mfnet.runtime.pipeline import Pipeline, prediction_for
-from mfnet.runtime.prediction import Prediction
 from mfnet.runtime.shrinking import shrunk
-
-
-def mask_from_logits(logits: Floats, shape: Size) -> Pixels:
-    """Resize, then sigmoid x 255."""
-    return Prediction(logits, shape).mask()
 
 
 class HostPipeline(Pipeline):

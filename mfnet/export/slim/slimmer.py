@@ -19,7 +19,7 @@ from mfnet.media.images import resize_like_authors
 from mfnet.parity.measures import drift
 from mfnet.parity.reference import EagerReference
 from mfnet.progress import log, progress
-from mfnet.runtime.host import mask_from_logits
+from mfnet.runtime.prediction import Prediction
 
 _MOST_TRIALS = 6  # each takes a pass over the tuning samples
 _QUICK_CORRECTION = 48  # samples, to correct the bias of a trial
@@ -55,7 +55,9 @@ class Slimmer:
         for index, image in enumerate(progress(self._inputs, "measuring drift")):
             reference, logits = self._tuning.mask(index), graph(torch.from_numpy(image[None]))
             height, width = reference.shape
-            drifts.append(drift(reference, mask_from_logits(logits[0, 0].numpy(), (height, width))))
+            drifts.append(
+                drift(reference, Prediction(logits[0, 0].numpy(), (height, width)).mask())
+            )
         return float(np.mean(drifts))
 
     def _take_surrogates(self, aim: float) -> None:
