@@ -3,7 +3,6 @@
 from typing import Any
 
 import cv2
-import cykooz_resizer as simd
 import numpy as np
 from PIL import Image
 
@@ -14,6 +13,8 @@ from mfnet.runtime.yuv import Planes
 
 def _resize(rows: Pixels, mode: str, height: int, width: int) -> Pixels:
     """Pillow's antialiased bilinear filter, several times as fast. Dense rows are read in place."""
+    import cykooz_resizer as simd  # here, since a GPU does its own resizing
+
     options = simd.ResizeOptions(resize_alg=simd.ResizeAlg.convolution(simd.FilterType.bilinear))
     source = Image.frombuffer(mode, rows.shape[1::-1], rows, "raw", mode, 0, 1)
     resized = Image.new(mode, (width, height), None)
