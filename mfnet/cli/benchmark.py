@@ -2,19 +2,29 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from mfnet.cli.evaluate import Json
 from mfnet.cli.process import keep_freed_memory
-from mfnet.errors import MfnetError
+from mfnet.errors import InputError, MfnetError
 from mfnet.files import write_text
+
+
+def _write_json(path: Path | None, report: dict[str, Any]) -> None:
+    if path:
+        write_text(path, json.dumps(report, indent=2) + "\n")
 
 
 def benchmark(
     bundles: list[Path],
     data: Annotated[list[Path] | None, Option(help="A dataset for parity; repeatable.")] = None,
+    clips: Annotated[
+        list[Path] | None,
+        Option(help="Videos or frame folders, to compare the temporal modes on; repeatable."),
+    ] = None,
+    still: Annotated[bool, Option("--still", help="With --clips: a still camera too.")] = False,
     peers: Annotated[bool, Option("--peers", help="Time the generic toolchains too.")] = False,
     peer: Annotated[list[str] | None, Option(help="Just this peer; repeatable.")] = None,
     calibration: Annotated[Path | None, Option(help="For INT8 peers. Default: a bundle's.")] = None,
@@ -33,10 +43,24 @@ def benchmark(
     find_layer: Annotated[bool, Option("--find-layer", help="Name where a miss starts.")] = False,
 ) -> None:
     """Parity and speed of bundles, beside the eager model. Exits 1 on a miss or a regression."""
-    from mfnet.benchmarks import baselines, suite, tables
     from mfnet.engines.base import Placement
 
     keep_freed_memory()
+    placement = Placement(device, threads)
+    on_clips: dict[str, Any] = {}
+    if still and not clips:
+        raise InputError("--still is made from clips; add --clips DIR")
+    if clips:
+        from mfnet.benchmarks.clip_tables import clip_tables
+        from mfnet.benchmarks.clips import clip_report
+
+        on_clips["clips"] = clip_report(bundles, clips, seconds, placement, still=still)
+        print(clip_tables(on_clips["clips"]))
+        if not (data or peers or peer or html or baseline or find_layer):  # these need PyTorch
+            _write_json(json_file, on_clips)
+            return
+    from mfnet.benchmarks import baselines, suite, tables
+
     earlier = baselines.read(baseline) if baseline else None
     plan = suite.Plan(
         bundles=bundles,
@@ -46,13 +70,12 @@ def benchmark(
         model=model,
         weights=weights,
         seconds=seconds,
-        placement=Placement(device, threads),
+        placement=placement,
         find_layer=find_layer,
     )
     results = suite.run(plan)
     tables.show(results.report)
-    if json_file:
-        write_text(json_file, json.dumps(results.report, indent=2) + "\n")
+    _write_json(json_file, results.report | on_clips)
     if html:
         from mfnet.benchmarks.page import render_page
 

@@ -35,7 +35,7 @@ def scene(seed, left=None, side=40, pan=0, noise=0):
     rgb = np.dstack([grey] * 3).astype(float)
     if left is not None:
         square = cv2.resize(coarse[:4, :4], (side, side))
-        rgb[50 : 50 + side, left : left + side] = square[..., None] / 2 + (110, 10, 10)
+        rgb[50 : 50 + side, left : left + side] = square[..., None] / 2 + (170, 70, 70)
     return (
         (rgb + np.random.default_rng(noise).normal(0, 5 * bool(noise), rgb.shape))
         .clip(0, 255)

@@ -15,7 +15,9 @@ from mfnet.runtime.shrinking import shrink
 _THUMBNAIL_PIXELS = 160 * 90  # finer flow takes longer, and scores about the same
 # In grey levels. Noise peaks at about six times its mean, and codecs add a few levels of their own.
 _NOISE_FLOOR, _NOISE_PEAK, _NOISE_CEILING = 4, 6, 12
-_FLAT_DETAIL = 2  # in grey levels: so that noise on a blank wall is no cut
+# Ordinary motion leaves a fifth of the pictures' own detail unexplained, a jump within one scene
+# two fifths, and a new scene more. The grey levels are so that noise on a blank wall is no cut.
+_CUT_SHARE, _CUT_LEVELS = 0.3, 2
 
 
 def thumbnail(rgb: Pixels, shape: Size) -> Pixels:
@@ -69,8 +71,15 @@ class Motion:
         return float(np.partition(sample, rank)[rank])
 
 
-def _detail(grey: Any) -> float:
-    return float(cv2.mean(cv2.absdiff(grey, cv2.blur(grey, (5, 5))))[0])
+def _difference(first: Any, second: Any) -> Floats:
+    """At each pixel, in the colour that differs most."""
+    red, green, blue = cv2.split(cv2.absdiff(first, second))
+    return np.asarray(cv2.max(cv2.max(red, green), blue), np.float32)
+
+
+def _detail(rgb: Pixels) -> float:
+    """The error that a flow three pixels out would leave."""
+    return float(_difference(rgb[3:, 3:], rgb[:-3, :-3]).mean())
 
 
 class OpticalFlow:
@@ -87,10 +96,8 @@ class OpticalFlow:
     def __call__(self, before: Pixels, after: Pixels) -> Motion:
         greys = [cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in (after, before)]
         flow = self._search.calc(*greys, None)
-        red, green, blue = cv2.split(cv2.absdiff(warp(before, flow), after))
-        error = cv2.max(cv2.max(red, green), blue).astype(np.float32)
-        # Ordinary motion leaves under 0.8 of the pictures' own detail, and a cut more than all.
-        is_cut = error.mean() > _FLAT_DETAIL + min(map(_detail, greys))
+        error = _difference(warp(before, flow), after)
+        is_cut = error.mean() > _CUT_LEVELS + _CUT_SHARE * min(_detail(before), _detail(after))
         return Motion(flow, cv2.blur(error, (3, 3)), bool(is_cut))
 
 
