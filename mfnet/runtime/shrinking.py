@@ -12,14 +12,17 @@ from mfnet.runtime.yuv import Planes
 
 
 def _resize(rows: Pixels, mode: str, height: int, width: int) -> Pixels:
-    """Pillow's antialiased bilinear filter, several times as fast. Dense rows are read in place."""
+    """Pillow's antialiased bilinear filter, several times as fast, between dense arrays."""
     import cykooz_resizer as simd  # here, since a GPU does its own resizing
 
     options = simd.ResizeOptions(resize_alg=simd.ResizeAlg.convolution(simd.FilterType.bilinear))
-    source = Image.frombuffer(mode, rows.shape[1::-1], rows, "raw", mode, 0, 1)
-    resized = Image.new(mode, (width, height), None)
-    simd.Resizer().resize_pil(source, resized, options)
-    return np.asarray(resized)
+    resized = np.empty((height, width, *rows.shape[2:]), np.uint8)
+    source, target = (
+        Image.frombuffer(mode, array.shape[1::-1], array, "raw", mode, 0, 1)  # which copies nothing
+        for array in (rows, resized)
+    )
+    simd.Resizer().resize_pil(source, target, options)
+    return resized
 
 
 def _shorten(pixels: Pixels, height: int) -> Pixels:
@@ -31,7 +34,8 @@ def _shorten(pixels: Pixels, height: int) -> Pixels:
 def _narrow(pixels: Pixels, width: int) -> Pixels:
     """One or three channels."""
     if pixels.ndim == 2:
-        return _resize(np.ascontiguousarray(pixels), "L", len(pixels), width)
+        turned: Any = cv2.transpose(pixels)  # rows of single bytes are slow to mix along
+        return np.asarray(cv2.transpose(_shorten(turned, width)))
     wide: Any = cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA)
     narrow = _resize(wide, "CMYK", len(pixels), width)  # since the fourth byte is no alpha
     return np.asarray(cv2.cvtColor(narrow, cv2.COLOR_RGBA2RGB))

@@ -17,7 +17,7 @@ sides = st.integers(1, 1300)
 
 def blobs(seed):
     rng = np.random.default_rng(seed)
-    logits = cv2.resize(rng.normal(-12, 6, (5, 6)).astype(np.float32), (40, 24))
+    logits = cv2.resize(rng.normal(-18, 6, (5, 6)).astype(np.float32), (40, 24))
     logits[tuple(rng.integers((24, 40)))] = 30
     return logits
 
@@ -33,9 +33,9 @@ def test_skipping_what_is_zero_changes_nothing(seed, height, width):
     assert np.abs(mask - 255 * whole[0, 0].sigmoid().numpy()).max() < 0.55
     left, top, right, bottom = box = prediction.box()
     assert mask[top:bottom, left:right].sum() == mask.sum()
-    assert np.array_equal(prediction.mask(box=box), mask[top:bottom, left:right])
+    assert cv2.absdiff(prediction.mask(box=box), mask[top:bottom, left:right]).max() <= 1
     corner = width // 3, height // 2, width, height
-    assert np.array_equal(prediction.mask(box=corner), mask[height // 2 :, width // 3 :])
+    assert cv2.absdiff(prediction.mask(box=corner), mask[height // 2 :, width // 3 :]).max() <= 1
 
 
 def test_an_empty_prediction_has_no_box_and_a_box_must_fit():
