@@ -10,7 +10,8 @@ import mfnet
 
 def watch(source: str) -> str:
     with av.open(source) as camera:
-        covers = [(segmenter.submit(f).result() > 127).mean() for f in camera.decode(video=0)]
+        found = segmenter.stream(camera.decode(video=0), temporal="fast", lookahead=0, lazy=True)
+        covers = [(prediction.logits > 0).mean() for prediction in found]
     return f"{source}: {len(covers)} frames, at most {max(covers):.0%} covered"
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,7 @@ def _video_frames(path: Path) -> Iterator[tuple[Pixels, None]]:
     with closing(open_source(str(path))) as source:
         for item in source:
             if isinstance(item, Picture):
-                pixels = item.pixels
+                pixels: Any = item.pixels
                 is_rgb = isinstance(pixels, np.ndarray)
                 yield pixels if is_rgb else pixels.to_ndarray(format="rgb24"), None
 

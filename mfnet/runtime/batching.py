@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from mfnet.errors import ClosedError, EngineError, MfnetError, first_line
+from mfnet.media.images import Pixels
 from mfnet.runtime.admission import Admission, Request
 from mfnet.runtime.forks import check_not_inherited
 from mfnet.runtime.frames import Frame
@@ -106,6 +107,15 @@ class Batcher:
         if at_once:
             self._serve([request])
         return request.future
+
+    def shrunk(self, frame: Frame, stream: int | None) -> Pixels:
+        """The pipeline's `shrunk`, which `close` waits for."""
+        request = Request(MaskFuture(()), 0, 0, droppable=False)
+        with request.submitting:
+            with self._changed:
+                self.check_open()
+                self._frames.staging.append(request)
+            return self.pipeline.shrunk(frame, stream)
 
     def _take(self) -> list[Request]:
         """The next batch, once it is full or due; nothing once closed and drained."""

@@ -137,7 +137,11 @@ def _checked_out(out: Any, shape: tuple[int, int], stream: int | None) -> Array:
 
 
 def _from_video(source: Any, *, yuv: bool, on_gpu: bool) -> Frame:
-    shape, turns = (source.height, source.width), round(source.rotation / 90) % 4
+    from mfnet.media.video.planes import orientation
+
+    transposed, _, flipped = orientation(source)  # a mirror image is as good to the network
+    turns = (1 if flipped else 3) if transposed else (2 if flipped else 0)
+    shape = source.height, source.width
     check_size(source.width, source.height)
     planes = planes_of_video_frame(source) if yuv else None
     if planes and not on_gpu:

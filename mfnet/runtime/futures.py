@@ -15,8 +15,8 @@ class Condition(threading.Condition):
     """The standard one enters and leaves its lock in Python, where a KeyboardInterrupt can come
     between the lock and the `with`. This one hands `with` the lock's own methods."""
 
-    __enter__ = property(attrgetter("_lock.__enter__"))  # type: ignore[assignment]
-    __exit__ = property(attrgetter("_lock.__exit__"))  # type: ignore[assignment]
+    __enter__ = property(attrgetter("_lock.__enter__"))
+    __exit__ = property(attrgetter("_lock.__exit__"))
 
 
 class MaskFuture(Future[Any]):

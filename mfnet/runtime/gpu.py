@@ -10,7 +10,6 @@ are read and written in place; others are copied through ours.
 
 import math
 import threading
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.resources import files
@@ -21,63 +20,16 @@ import numpy as np
 from mfnet.engines import cuda
 from mfnet.engines.base import DeviceEngine
 from mfnet.engines.cuda import call
-from mfnet.engines.targets import cause_of
-from mfnet.errors import EngineError, InputError
+from mfnet.errors import EngineError
 from mfnet.media.images import Floats, Pixels, Size
-from mfnet.progress import log
 from mfnet.runtime.counters import Counters
 from mfnet.runtime.frames import DeviceArray, Frame, dense_strides
+from mfnet.runtime.gpu_memory import Slot, Stages, await_producer
+from mfnet.runtime.launchers import Launchers
 from mfnet.runtime.pipeline import Pipeline, non_finite, prediction_for
 from mfnet.runtime.yuv import LUMA, Planes, rgb_from_yuv_matrix
 
 KERNELS = files("mfnet.runtime").joinpath("kernels.cu").read_text(encoding="utf-8")
-
-
-class _Slot:
-    """One frame's memory on its way through."""
-
-    given: Frame
-    frame: Frame  # upright
-    direct: Pixels | None  # the caller's `out`, where the GPU can write it
-
-    def __init__(self, device: cuda.Device, host: cuda.Memory) -> None:
-        self.full, self.small, self.mask = device.buffer(), device.buffer(), device.buffer()
-        self.host_mask, self.fault, self.host_fault = (
-            device.buffer(kind) for kind in (host, "device", host)
-        )
-        self.host_small = device.buffer(host)  # logits, or the network's input
-        self.ready, self.computed, self.done = device.event(), device.event(), device.event()
-
-    @property
-    def mask_bytes(self) -> int:
-        height, width = self.frame.shape
-        return 0 if self.frame.lazy or isinstance(self.frame.out, DeviceArray) else height * width
-
-
-class _Stages:
-    """Pinned memory for pageable frames to pass through. A buffer is free again once it has been
-    uploaded, so a few serve every slot, and stay in the processor's cache."""
-
-    def __init__(self, device: cuda.Device, host: cuda.Memory) -> None:
-        self._device, self._host = device, host
-        self._sent: deque[tuple[cuda.Buffer, Any]] = deque()  # oldest first
-        self._lock = threading.Lock()
-
-    def _take(self) -> tuple[cuda.Buffer, Any]:
-        with self._lock:
-            if len(self._sent) >= 2:  # fill one while the other is uploaded
-                return self._sent.popleft()
-        return self._device.buffer(self._host), self._device.event()
-
-    def upload(self, pixels: Pixels, address: int, stream: int) -> None:
-        buffer, uploaded = stage = self._take()
-        try:
-            call("cuEventSynchronize", uploaded)
-            np.copyto(buffer.array(pixels.shape), pixels)
-            call("cuMemcpyHtoDAsync", address, buffer.address, pixels.size, stream)
-            call("cuEventRecord", uploaded, stream)
-        finally:
-            self._sent.append(stage)
 
 
 class GpuPipeline(Pipeline):
@@ -88,11 +40,10 @@ class GpuPipeline(Pipeline):
         self.device, self.size, self.max_batch = engine.device, size, max_batch
         self.description, self.counters = engine.description, Counters()
         self.upload_stream = self.device.upload
-        self._free: list[_Slot] = []
-        self._stages = _Stages(self.device, self._host)
+        self._free: list[Slot] = []
+        self._stages = Stages(self.device, self._host)
         self._enqueuing = threading.Lock()
-        self.capture_error: str | None = None  # why some batch sizes have no graph
-        self._launchers: dict[int, Callable[[], None]] = {}
+        self._launchers = Launchers()
         try:
             with self.device.current():
                 self._prepare(engine)
@@ -113,50 +64,18 @@ class GpuPipeline(Pipeline):
             self._matrices[format] = address = device.buffer().allocate(matrix.nbytes)
             call("cuMemcpyHtoDAsync", address, matrix.ctypes.data, matrix.nbytes, device.compute)
             call("cuStreamSynchronize", device.compute)
-        powers = (2**n for n in range((self.max_batch - 1).bit_length()))
-        for batch in (*powers, self.max_batch):
-            enqueue = engine.bind(batch, self._images, self._logits)
-            self._launchers[batch] = self._launcher(engine, enqueue)
-        engine.warmed_up()
-        self._engine, self.batch_sizes = engine, tuple(self._launchers)
+        self._launchers.bind(engine, self.max_batch, self._images, self._logits)
+        self._engine, self.batch_sizes = engine, tuple(self._launchers.by_batch)
+        self.capture_error = self._launchers.capture_error
 
-    def _launcher(self, engine: DeviceEngine, enqueue: Callable[[], None]) -> Callable[[], None]:
-        """A graph's replay if that can be had, else `enqueue` itself."""
-
-        def prove(launch: Callable[[], None]) -> Callable[[], None]:
-            launch()
-            call("cuStreamSynchronize", self.device.compute)
-            return launch
-
-        for _ in range(2):  # whatever an engine sets up lazily must precede the capture
-            prove(enqueue)
-        if not engine.capturable or self.capture_error:
-            return enqueue
-        try:
-            return prove(engine.capture(enqueue))
-        except Exception as error:
-            self.capture_error = cause_of(error)
-        log.warning("running with no CUDA graph, which is slower: %s", self.capture_error)
-        return prove(enqueue)
-
-    def _await_producer(self, array: DeviceArray, stream: int, slot: _Slot) -> None:
-        where = cuda.driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        if (ordinal := call("cuPointerGetAttribute", where, array.address)) != self.device.ordinal:
-            raise InputError(
-                f"the array is on GPU {ordinal} and the segmenter on GPU {self.device.ordinal}; "
-                f"open it with device={ordinal}"
-            )
-        if array.produced_on not in (None, stream):
-            cuda.order(array.produced_on or 0, stream, slot.ready)
-
-    def _upload(self, slot: _Slot, stream: int) -> bool:
+    def _upload(self, slot: Slot, stream: int) -> bool:
         """Returns whether the GPU has yet to read the caller's host memory."""
         frame, size, borrowed = slot.frame, self.size, False
         pixels, out = frame.pixels, frame.out
         assert not isinstance(pixels, Planes)
         for array in (pixels, out):
             if isinstance(array, DeviceArray):
-                self._await_producer(array, stream, slot)
+                await_producer(array, self.device, stream, slot.ready)
         slot.direct = out if isinstance(out, np.ndarray) and cuda.is_pinned(out) else None
         # The slot's memory can run out, so it is reserved before anything is enqueued.
         small = slot.small.reserve(math.prod(size) * 3)
@@ -181,12 +100,12 @@ class GpuPipeline(Pipeline):
         call("cuEventRecord", slot.ready, stream)
         return borrowed
 
-    def stage(self, frame: Frame, stream: int | None) -> _Slot:
+    def stage(self, frame: Frame, stream: int | None) -> Slot:
         with self.device.current():
             try:
                 slot = self._free.pop()
             except IndexError:  # the ring grows to the most frames ever in flight
-                slot = _Slot(self.device, self._host)
+                slot = Slot(self.device, self._host)
             slot.given, slot.frame = frame, frame.upright()
             try:
                 with self.counters.timing("upload"):
@@ -213,16 +132,13 @@ class GpuPipeline(Pipeline):
         finally:
             self.release(slot)
 
-    def _launch(self, frames: int) -> None:
-        self._launchers[min(batch for batch in self._launchers if batch >= frames)]()
-
-    def _return_logits(self, slot: _Slot, logits: int) -> None:
+    def _return_logits(self, slot: Slot, logits: int) -> None:
         """On the compute stream, since the next batch writes over them."""
         compute, count = self.device.compute, math.prod(self.size) * 4
         call("cuMemcpyDtoHAsync", slot.host_small.address, logits, count, compute)
         call("cuEventRecord", slot.done, compute)
 
-    def _return_mask(self, slot: _Slot, logits: int) -> None:
+    def _return_mask(self, slot: Slot, logits: int) -> None:
         compute, download = self.device.compute, self.device.download
         (height, width), out = slot.frame.shape, slot.frame.out
         fault = slot.fault.address
@@ -239,18 +155,18 @@ class GpuPipeline(Pipeline):
             call("cuMemcpyDtoHAsync", target, address, slot.mask_bytes, download)
         call("cuEventRecord", slot.done, download)
 
-    def _enqueue(self, slots: Sequence[_Slot]) -> None:
+    def _enqueue(self, slots: Sequence[Slot]) -> None:
         compute, pixels = self.device.compute, math.prod(self.size)
         for index, slot in enumerate(slots):
             call("cuStreamWaitEvent", compute, slot.ready, 0)
             place = self._images + index * pixels * 3
             call("cuMemcpyDtoDAsync", place, slot.small.address, pixels * 3, compute)
-        self._launch(len(slots))
+        self._launchers.launch(len(slots))
         for index, slot in enumerate(slots):
             give = self._return_logits if slot.frame.lazy else self._return_mask
             give(slot, self._logits + index * pixels * 4)
 
-    def _collect(self, slot: _Slot) -> Any:
+    def _collect(self, slot: Slot) -> Any:
         with self.counters.timing("device wait"):
             call("cuEventSynchronize", slot.done)
         with self.counters.timing("mask"):
@@ -266,7 +182,7 @@ class GpuPipeline(Pipeline):
                 np.copyto(frame.out, slot.host_mask.array(frame.shape))
             return frame.result
 
-    def run(self, staged: Sequence[_Slot], *, alone: bool) -> list[Any]:
+    def run(self, staged: Sequence[Slot], *, alone: bool) -> list[Any]:
         with self.device.current():
             try:
                 with self._enqueuing, self.counters.timing("enqueue"):
@@ -287,7 +203,7 @@ class GpuPipeline(Pipeline):
         dense = np.ascontiguousarray(images)
         copy = self._images, dense.ctypes.data, dense.nbytes, self.device.compute
         finish(lambda: call("cuMemcpyHtoDAsync", *copy))
-        return lambda: finish(lambda: self._launch(len(images)))
+        return lambda: finish(lambda: self._launchers.launch(len(images)))
 
     def logits(self, images: Pixels) -> Floats:
         logits = np.empty((len(images), 1, *self.size), np.float32)
@@ -301,7 +217,7 @@ class GpuPipeline(Pipeline):
     def empty(self, shape: tuple[int, ...]) -> Pixels:
         return cuda.pinned_array(self.device.ordinal, shape)
 
-    def release(self, staged: _Slot) -> None:
+    def release(self, staged: Slot) -> None:
         with self.device.current():
             call("cuEventSynchronize", staged.ready)  # a cancelled frame may still be uploading
         del staged.given, staged.frame
@@ -309,6 +225,6 @@ class GpuPipeline(Pipeline):
         self._free.append(staged)
 
     def close(self) -> None:
-        self._launchers.clear()
+        self._launchers.by_batch.clear()
         self.device.close()
         self.__dict__.pop("_engine", None)

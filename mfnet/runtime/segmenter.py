@@ -27,7 +27,7 @@ from mfnet.runtime.reading import Reader, Schedule
 from mfnet.runtime.temporal import Temporal
 from mfnet.runtime.temporal.schedule import FILE_GAP, KeyFrames
 
-_TEE = type(itertools.tee(())[0])  # which fails if two threads use it
+_TEE: type = type(itertools.tee(())[0])  # which fails if two threads use it
 
 
 def pipeline_for(engine: Engine, size: Size, max_batch: int, precision: str) -> Pipeline:

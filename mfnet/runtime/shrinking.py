@@ -17,8 +17,8 @@ def _resize(rows: Pixels, mode: str, height: int, width: int) -> Pixels:
 
     options = simd.ResizeOptions(resize_alg=simd.ResizeAlg.convolution(simd.FilterType.bilinear))
     resized = np.empty((height, width, *rows.shape[2:]), np.uint8)
-    source, target = (
-        Image.frombuffer(mode, array.shape[1::-1], array, "raw", mode, 0, 1)  # which copies nothing
+    source, target = (  # views, not copies
+        Image.frombuffer(mode, (array.shape[1], len(array)), array, "raw", mode, 0, 1)
         for array in (rows, resized)
     )
     simd.Resizer().resize_pil(source, target, options)

@@ -35,10 +35,16 @@ def test_layouts_colour_spaces_and_ranges(open_segmenter, layout, space, span, s
 
 
 @pytest.mark.parametrize("exact", [True, False])
-def test_the_network_sees_phone_video_upright(open_segmenter, tmp_path, exact):
+@pytest.mark.parametrize(
+    ("degrees", "mirror", "top", "bottom"),
+    [(90, False, np.s_[:, 90:], np.s_[:, :80]), (0, True, np.s_[:55], np.s_[65:])],
+)
+def test_the_network_sees_phone_video_upright(
+    open_segmenter, tmp_path, exact, degrees, mirror, top, bottom
+):
     with av.open(tmp_path / "turned.mp4", "w") as container:
         stream = container.add_stream("libx264", 30, width=170, height=120)
-        stream.set_display_rotation(90)
+        stream.set_display_rotation(degrees, hflip=mirror)
         container.mux(stream.encode(av.VideoFrame.from_ndarray(picture())) + stream.encode(None))
     with av.open(tmp_path / "turned.mp4") as container:
         turned = next(container.decode(video=0))
@@ -50,8 +56,12 @@ def test_the_network_sees_phone_video_upright(open_segmenter, tmp_path, exact):
 
     segmenter, out = open_segmenter(finds_the_top, exact=exact), np.zeros((120, 170), np.uint8)
     segmenter.predict(turned, out=out)
-    for mask in (out, segmenter.predict(turned), segmenter.predict(turned, lazy=True).mask()):
+    lazy, smooth = (
+        segmenter.predict(turned, lazy=True),
+        segmenter.stream([turned] * 2, temporal="smooth"),
+    )
+    for mask in (out, segmenter.predict(turned), lazy.mask(), *smooth):
         assert mask.shape == (120, 170)
-        assert mask[:, 90:].min() == 255 and mask[:, :80].max() == 0
+        assert mask[top].min() == 255 and mask[bottom].max() == 0
     mask = open_segmenter(exact=exact).predict(turned)
     assert_mask_of(mask, turned.to_ndarray(format="rgb24"), levels=8)

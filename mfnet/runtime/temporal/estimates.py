@@ -8,17 +8,16 @@ import numpy as np
 from mfnet.media.images import Floats, Size
 from mfnet.runtime.temporal.motion import Motion, warp
 
-# Variances are in units of one run of the network. This much is added by every frame, so that
-# where the flow is perfect a new frame counts for about a quarter.
-_AGEING = 0.1
-# A pixel that the flow gets wrong by so many grey levels has lost as much as one run is worth.
-_ERROR_LEVELS = 14
+# Deviations are in units of one run of the network. A frame adds to the deviation, not to the
+# variance, since the flow's mistakes are alike from one frame to the next.
+_AGEING = 0.06  # so that where the flow is perfect, a new frame counts for about a fifth
+_ERROR_LEVELS = 26  # where the flow is wrong by so many grey levels, the deviation rises by 1
 
 
 @dataclass(frozen=True)
 class Estimate:
     logits: Floats  # at the network's size. Carrying probabilities instead would blur the edges.
-    variance: Floats  # at the thumbnail's size
+    deviation: Floats  # at the thumbnail's size
 
     @classmethod
     def of_network(cls, logits: Floats, thumbnail: Size) -> "Estimate":
@@ -27,14 +26,15 @@ class Estimate:
     def carried(self, motion: Motion | None) -> "Estimate":
         """One frame further on. With no `motion`, the scene was still."""
         if motion is None:
-            return Estimate(self.logits, self.variance + _AGEING)
+            return Estimate(self.logits, self.deviation + _AGEING)
         added = _AGEING + np.square(motion.error / _ERROR_LEVELS)
-        return Estimate(warp(self.logits, motion.flow), warp(self.variance, motion.flow) + added)
+        return Estimate(warp(self.logits, motion.flow), warp(self.deviation, motion.flow) + added)
 
     def merged(self, other: "Estimate") -> "Estimate":
         """At each pixel, the surer of the two counts for more."""
-        share = self.variance / (self.variance + other.variance)
+        ours, theirs = np.square(self.deviation), np.square(other.deviation)
+        share = ours / (ours + theirs)
         logits = other.logits - self.logits
         logits *= cv2.resize(share, logits.shape[::-1])
         logits += self.logits
-        return Estimate(logits, share * other.variance)
+        return Estimate(logits, np.sqrt(share * theirs))

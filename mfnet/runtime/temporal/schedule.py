@@ -95,7 +95,7 @@ class KeyFrames:
             return self.end() + feed.add(source)
         feed.batcher.check_open()
         frame = feed.checked(source)
-        rgb = np.rot90(pipeline.shrunk(frame, stream_handle(feed.cuda_stream)), -frame.turns)
+        rgb = np.rot90(feed.batcher.shrunk(frame, stream_handle(feed.cuda_stream)), -frame.turns)
         small, kept = (
             thumbnail(rgb, frame.shape),
             Frame(rgb, "rgb", rgb.shape[:2], turns=frame.turns),
