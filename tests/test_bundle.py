@@ -3,12 +3,13 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import mfnet
 from mfnet.bundle import MANIFEST, ONNX, Bundle, staging
 from tests.support.commands import ROOT
-from tests.support.toy import assert_mask_of, frame
+from tests.support.toy import assert_mask_of, frame, network
 
 
 @pytest.fixture
@@ -19,6 +20,26 @@ def bundle(toy_bundle, tmp_path):
 def test_a_format_1_bundle_still_opens():
     """Stored once. A later format must read or migrate it; never make it again."""
     with mfnet.Segmenter(ROOT / "tests/stored/bundle-format-1") as segmenter:
+        assert_mask_of(segmenter.predict(frame(0)), frame(0))
+
+
+def test_a_format_2_bundle_still_opens():
+    """The same network, at 48 x 32. Stored once, like the other."""
+    rgb = frame(0, (32, 48))
+    with mfnet.Segmenter(ROOT / "tests/stored/bundle-format-2") as segmenter:
+        mask = segmenter.predict(rgb)
+    expected = 255 / (1 + np.exp(-network(rgb[None])[0, 0]))
+    assert np.abs(mask - expected).max() <= 1
+
+
+def test_a_rebuilt_format_1_bundle_loses_nothing(tmp_path):
+    stored = ROOT / "tests/stored/bundle-format-1"
+    rebuilt = Bundle.open(mfnet.export_engine(stored, tmp_path / "new")).manifest
+    old = Bundle.open(stored).manifest
+    assert (rebuilt.format, rebuilt.size, rebuilt.checkpoint) == (2, (64, 64), old.checkpoint)
+    assert rebuilt.parity["change"] == old.parity["change"]
+    assert rebuilt.files.items() > old.files.items()
+    with mfnet.Segmenter(tmp_path / "new") as segmenter:
         assert_mask_of(segmenter.predict(frame(0)), frame(0))
 
 
