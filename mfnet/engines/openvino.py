@@ -53,12 +53,18 @@ def _weights_overflow(manifest: Manifest) -> bool:
     return limit > _SAFE_WEIGHT_LIMIT and int8_saturates()
 
 
+def _floats(manifest: Manifest) -> Options:
+    """Some networks cannot bear BF16, so one whose parity was checked in FP32 stays in FP32."""
+    in_fp32 = manifest.precision == "fp32" or manifest.engine.get("floats") == "f32"
+    return {FLOATS: "f32"} if in_fp32 else {}
+
+
 def _options(manifest: Manifest) -> Options:
     if _weights_overflow(manifest):
         return _QDQ_IN_FLOAT
-    if manifest.precision == "int8":
-        return {} if manifest.engine.get("snippets") else NO_SNIPPETS
-    return {FLOATS: "f32"} if manifest.precision == "fp32" else {}
+    if manifest.precision == "int8" and not manifest.engine.get("snippets"):
+        return _floats(manifest) | NO_SNIPPETS
+    return _floats(manifest)
 
 
 def build(bundle: Bundle, gpu: str | None) -> dict[str, Any]:
@@ -66,10 +72,11 @@ def build(bundle: Bundle, gpu: str | None) -> dict[str, Any]:
     compiler = compiler_for(lambda: core().read_model(bundle.folder / ONNX))
     options, facts = _options(bundle.manifest), dict[str, Any](machine())
     if bundle.manifest.precision == "int8" and not _weights_overflow(bundle.manifest):
-        options = faster_options(compiler, bundle.manifest.size, None)
-        facts["snippets"] = options != NO_SNIPPETS
-    (bundle.folder / BLOB).write_bytes(compiler(1, options).export_model().getbuffer())
-    return facts
+        options = faster_options(compiler, _floats(bundle.manifest), bundle.manifest.size, None)
+        facts["snippets"] = not NO_SNIPPETS.items() <= options.items()
+    compiled = compiler(1, options)
+    (bundle.folder / BLOB).write_bytes(compiled.export_model().getbuffer())
+    return facts | {"floats": compiled.get_property(FLOATS).get_type_name()}
 
 
 class _Compiled:
@@ -117,10 +124,12 @@ class OpenVinoEngine(HostEngine):
         return np.asarray((self._compiled.get(key) or self._compiled[stand_in])(images))
 
 
-def faster_options(compiler: Compiler, size: Size, threads: int | None) -> Options:
-    """Whichever of NO_SNIPPETS and the default gives the lower latency here."""
-    image, choices = np.zeros((1, *size, 3), np.uint8), (NO_SNIPPETS, {})
-    engines = (OpenVinoEngine(compiler, options, threads) for options in choices)
+def faster_options(
+    compiler: Compiler, options: Options, size: Size, threads: int | None
+) -> Options:
+    """`options` with or without NO_SNIPPETS, whichever gives the lower latency here."""
+    image, choices = np.zeros((1, *size, 3), np.uint8), (options | NO_SNIPPETS, options)
+    engines = (OpenVinoEngine(compiler, choice, threads) for choice in choices)
     trials = {n: partial(latencies, partial(engine.run, image)) for n, engine in enumerate(engines)}
     samples = in_turns(trials, _TIMING_SECONDS)
     return choices[min(samples, key=lambda n: min(samples[n]))]

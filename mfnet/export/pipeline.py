@@ -6,7 +6,7 @@ import torch
 
 from mfnet.bundle import Bundle, Manifest, Precision, check_replaceable, staging
 from mfnet.engines import targets
-from mfnet.errors import BackendUnavailableError, EngineError, InputError
+from mfnet.errors import BackendUnavailableError, EngineError, InputError, ParityError
 from mfnet.export.builder import BundleBuilder
 from mfnet.export.candidates import Candidate, Candidates
 from mfnet.export.check import ParityCheck, References
@@ -108,7 +108,16 @@ class _Export:
         with staging(folder) as draft, torch.random.fork_rng(devices=[]), torch.no_grad():
             torch.manual_seed(0)
             builder = BundleBuilder(Bundle(draft, manifest), self._options.gpu)
-            self._build(builder)
+            try:
+                self._build(builder)
+            except ParityError:
+                if self._options.slim or manifest.engine.get("floats") != "bf16":
+                    raise
+                log.warning(
+                    "that missed the budget in BF16; trying FP32 arithmetic, which is slower"
+                )
+                manifest.engine["floats"] = "f32"
+                self._build(builder)
             builder.bundle.seal()
         return Bundle(folder, manifest)
 

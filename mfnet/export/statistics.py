@@ -7,22 +7,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mfnet.export.graph.nodes import Graph, Node, Step, apply, evaluate
+from mfnet.export.graph.nodes import Graph, Node, Step, apply, walk
 from mfnet.export.graph.operators import is_float
 from mfnet.media.images import Floats, Pixels
-from mfnet.models.eager import fast_autocast
+from mfnet.models.eager import fast_autocast, has_bf16
 from mfnet.progress import progress
 
 
-def _gram(rows: Tensor) -> Tensor:
-    """In FP32. BF16 rows are multiplied as BF16, which loses nothing and is far quicker."""
+def products(a: Tensor, b: Tensor) -> Tensor:
+    """a.T @ b, summed in FP32. Where the processor has BF16 it multiplies in that, which is far
+    quicker, and loses nothing on rows that were computed in BF16."""
     matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before = matmul.fp32_precision
-    matmul.fp32_precision = "bf16" if rows.dtype == torch.bfloat16 else before
+    matmul.fp32_precision = "bf16" if has_bf16(torch.device("cpu")) else before
     try:
         with torch.autocast("cpu", enabled=False):
-            wide = rows.float()
-            return wide.T @ wide
+            return a.float().T @ b.float()
     finally:
         matmul.fp32_precision = before
 
@@ -42,8 +42,9 @@ class Moments:
     def _flush(self) -> None:
         if self._waiting:
             rows, self._waiting = torch.cat(self._waiting), []
-            self._products = _gram(rows).add_(self._products)
-            self._count, self._sum = self._count + len(rows), self._sum + rows.float().sum(0)
+            rows = rows.float()
+            self._products = products(rows, rows).add_(self._products)
+            self._count, self._sum = self._count + len(rows), self._sum + rows.sum(0)
 
     @property
     def mean(self) -> Tensor:
@@ -60,28 +61,35 @@ class Moments:
         return self.second - torch.outer(self.mean, self.mean)
 
 
+def pixels_at(x: Tensor, places: Tensor) -> Tensor:
+    """Images x places x channels. Places count along the rows."""
+    return x.detach().permute(0, 2, 3, 1).flatten(1, 2)[:, places]
+
+
 def some_pixels(x: Tensor, count: int) -> Tensor:
     """Up to `count` random pixels an image, as rows of channels."""
-    rows = x.detach().permute(0, 2, 3, 1).flatten(1, 2)
-    if rows.shape[1] > count:
-        rows = rows[:, torch.randint(rows.shape[1], (count,))]
-    return rows.flatten(0, 1)
+    return pixels_at(x, torch.randperm(x[0, 0].numel())[:count]).flatten(0, 1)
+
+
+def _windows(conv: nn.Conv2d, x: Tensor) -> Tensor:
+    tall, wide = (int(side) for side in conv.padding)
+    x = F.pad(x, (wide, wide, tall, tall)) if tall or wide else x
+    geometry = zip(conv.kernel_size, conv.stride, conv.dilation, strict=True)
+    for axis, (side, stride, gap) in enumerate(geometry):
+        x = x.unfold(2 + axis, (side - 1) * gap + 1, stride)[..., ::gap]
+    return x.permute(0, 2, 3, 1, 4, 5)
+
+
+def patches_at(conv: nn.Conv2d, x: Tensor, places: Tensor) -> Tensor:
+    """Images x places of `conv`'s output x what it reads there, as flat as its kernel."""
+    windows = _windows(conv, x)
+    return windows[:, places // windows.shape[2], places % windows.shape[2]].flatten(2)
 
 
 def some_patches(conv: nn.Conv2d, x: Tensor, count: int) -> Tensor:
-    """Up to `count` of the patches that `conv` reads in each image, as flat as its kernel."""
-    if conv.kernel_size == (1, 1):
-        return some_pixels(x, count)
-    tall, wide = (int(side) for side in conv.padding)
-    x = F.pad(x, (wide, wide, tall, tall))
-    for axis, (side, step, gap) in enumerate(
-        zip(conv.kernel_size, conv.stride, conv.dilation, strict=True)
-    ):
-        x = x.unfold(2 + axis, (side - 1) * gap + 1, step)[..., ::gap]
-    places = torch.randperm(x.shape[2] * x.shape[3])[:count]
-    return (
-        x[:, :, places // x.shape[3], places % x.shape[3]].transpose(1, 2).flatten(0, 1).flatten(1)
-    )
+    """Up to `count` random patches an image, as rows."""
+    _, height, width, *_ = _windows(conv, x[:0]).shape
+    return patches_at(conv, x, torch.randperm(height * width)[:count]).flatten(0, 1)
 
 
 def quick_arithmetic() -> torch.autocast:
@@ -110,7 +118,8 @@ def watch(
 
     with quick_arithmetic():
         for batch in batches(images, label, 2 if graph.any_batch else 1):
-            evaluate(outputs or [graph.output], batch, step)
+            for _ in walk(outputs or [graph.output], batch, step):
+                pass
 
 
 @torch.no_grad()

@@ -13,13 +13,16 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def fast_autocast(device: torch.device) -> torch.autocast:
-    """Mixed precision in BF16 where the hardware computes it natively, else plain FP32."""
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware computes it natively."""
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def fast_autocast(device: torch.device) -> torch.autocast:
+    """Mixed precision in BF16 where that is quicker, else plain FP32."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device))
 
 
 def true_fp32() -> AbstractContextManager[None]:

@@ -151,6 +151,18 @@ def test_a_black_engine_fails_even_where_the_model_finds_nothing(tmp_path, monke
         mfnet.export_engine(network, tmp_path / "black", **options)
 
 
+def test_a_network_that_cannot_bear_bf16_runs_in_fp32(tmp_path):
+    """Its signal rides on 100, where BF16's steps are 0.5 apart."""
+    lift, lower = torch.nn.Conv2d(3, 8, 1), torch.nn.Conv2d(8, 1, 1, bias=False)
+    lift.bias.fill_(100)
+    lower.weight.copy_(torch.tensor([2.0, -2] * 4).view(1, 8, 1, 1))
+    network = torch.nn.Sequential(lift, torch.nn.ReLU(), lower)
+    # The budget leaves room for FP16 itself, which the ONNX is in.
+    mfnet.export_engine(network, tmp_path, size=32, target="cpu", max_drift=0.04)
+    with mfnet.Segmenter(tmp_path) as segmenter:
+        assert "f32 floats" in segmenter.description
+
+
 def test_auto_goes_on_to_the_next_target_and_a_named_one_does_not(tmp_path, monkeypatch, caplog):
     real_load = targets.load
 

@@ -1,9 +1,11 @@
 import pytest
 import torch
+from torch import nn
 
 from mfnet.export.backend_configs import OPENVINO
 from mfnet.export.graph import convs
-from mfnet.export.slim.bias_correction import LogitCorrection, conv_means, restore_means
+from mfnet.export.slim.bias_correction import LogitCorrection
+from mfnet.export.slim.refit import refit
 from mfnet.export.slim.slimmer import Slimmer
 from mfnet.export.slim.subspaces import ChannelRemoval, Covariances, LowRank
 from mfnet.export.slim.surrogates import Surrogates
@@ -11,7 +13,7 @@ from mfnet.models.predictor import Predictor
 from mfnet.parity.answers import mask_of
 from mfnet.parity.measures import drift
 from mfnet.parity.reference import EagerReference, generated_samples
-from tests.support.graphs import captured
+from tests.support.graphs import captured, chain
 from tests.support.models import lively_model, scenes
 
 SAMPLES = scenes(48, 64)
@@ -38,29 +40,34 @@ def test_removed_channels_are_rebuilt_and_their_error_is_predicted():
     assert removal.error[32] == pytest.approx(float(error), rel=0.25)
 
 
-def with_raised_bias(graph, conv, gain=1.0):
-    raised = graph.copy()
-    node = raised.by_name()[conv.name]
+def changed(graph, conv, gain, shift):
+    other = graph.copy()
+    node = other.by_name()[conv.name]
     kernel, bias = convs.weights(node.layer)
-    node.layer = convs.like(node.layer, gain * kernel, bias + 0.3)
-    return raised
+    node.layer = convs.like(node.layer, gain * kernel, bias + shift)
+    return other
 
 
-def test_a_bias_is_taken_out_where_it_arises_and_at_the_logits():
-    graph = captured(lively_model(), 64)
-    first, *_, head = (node for node in graph.nodes() if convs.is_dense(node.layer))
-    fitting, others = SAMPLES[:8], SAMPLES[8:16]
+def error(candidate, graph):
+    return (candidate(SAMPLES[32:]) - graph(SAMPLES[32:])).abs().mean()
 
-    def error(candidate):
-        return (candidate(others) - graph(others)).abs().mean()
 
-    biased = with_raised_bias(graph, first)
-    assert error(biased) > 0.01
-    restore_means(biased, fitting, conv_means(graph, fitting))
-    assert error(biased) < 1e-3
+def test_refitting_later_convs_makes_up_for_an_earlier_error():
+    steps = nn.Conv2d(3, 8, 1), nn.Conv2d(8, 8, 3, 2, 1), nn.ReLU(), nn.Conv2d(8, 1, 3)
+    graph = chain(*steps)
+    _, first, *later = graph.nodes()
+    kept = {n.name: torch.arange(n.channels) for n in later if convs.is_dense(n.layer)}
+    damaged = changed(graph, first, torch.rand(8, 1, 1, 1) + 0.5, 3)
+    before = error(damaged, graph)
+    refit(damaged, graph, SAMPLES[:32], kept)
+    assert error(damaged, graph) < 0.15 * before
 
-    biased = with_raised_bias(graph, head, gain=0.9)
-    assert error(LogitCorrection(graph, fitting)(biased)) < 0.01 < error(biased)
+
+def test_a_bias_is_taken_out_at_the_logits():
+    graph = captured(lively_model("cinet", interactions=1), 64)
+    head = [node for node in graph.nodes() if convs.is_dense(node.layer)][-1]
+    biased = changed(graph, head, 0.9, 0.3)
+    assert error(LogitCorrection(graph, SAMPLES[:8])(biased), graph) < 0.01 < error(biased, graph)
 
 
 def gated_model(strength):

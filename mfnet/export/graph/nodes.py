@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -67,17 +67,20 @@ def ancestry(outputs: Sequence[Node]) -> list[Node]:
     return list(order)
 
 
-def evaluate(outputs: Sequence[Node], images: Tensor, step: Step = apply) -> list[Tensor]:
-    """Compute `outputs` from NxHxWx3 bytes. `step` may watch or replace each node's work."""
+def walk(
+    outputs: Sequence[Node], images: Tensor, step: Step = apply
+) -> Iterator[tuple[Node, Tensor]]:
+    """Each node that `outputs` need, with its value for NxHxWx3 bytes. `step` may watch or
+    replace each node's work."""
     nodes = ancestry(outputs)
     last_user = {source: node for node in nodes for source in node.inputs}
     values: dict[Node, Tensor] = {}
     for node in nodes:
         values[node] = step(node, [values[source] for source in node.inputs] or [images])
         for source in node.inputs:
-            if last_user[source] is node and source not in outputs:
+            if last_user[source] is node:
                 values.pop(source, None)
-    return [values[node] for node in outputs]
+        yield node, values[node]
 
 
 def macs(node: Node) -> int:
@@ -101,7 +104,7 @@ class Graph:
     any_batch: bool = True  # False: the network's own code takes one image at a time
 
     def __call__(self, images: Tensor, step: Step = apply) -> Tensor:
-        return evaluate([self.output], images, step)[0]
+        return next(x for node, x in walk([self.output], images, step) if node is self.output)
 
     def nodes(self) -> list[Node]:
         return ancestry([self.output])

@@ -11,37 +11,9 @@ from torch import Tensor, nn
 
 from mfnet.export.graph import convs
 from mfnet.export.graph.layers import Conv, Products, Resize
-from mfnet.export.graph.nodes import Graph, Node, apply
+from mfnet.export.graph.nodes import Graph, Node
 from mfnet.export.quantise.qdq import QuantisedConv
 from mfnet.export.statistics import batches
-
-
-def conv_means(graph: Graph, images: Tensor) -> dict[str, Tensor]:
-    means = {}
-
-    def step(node: Node, inputs: list[Tensor]) -> Tensor:
-        output = apply(node, inputs)
-        if isinstance(node.layer, Conv):
-            means[node.name] = output.mean((0, 2, 3))
-        return output
-
-    graph(images, step)
-    return means
-
-
-def restore_means(graph: Graph, images: Tensor, means: dict[str, Tensor]) -> None:
-    """Shift the named convs in place, each after those before it, so that they have `means`."""
-
-    def step(node: Node, inputs: list[Tensor]) -> Tensor:
-        output = apply(node, inputs)
-        if node.name in means:
-            amounts = means[node.name] - output.mean((0, 2, 3))
-            kernel, bias = convs.weights(node.layer)
-            node.layer = convs.like(node.layer, kernel, bias + amounts)
-            output += amounts.view(-1, 1, 1)
-        return output
-
-    graph(images, step)
 
 
 def _logits(graph: Graph, images: Tensor) -> Tensor:

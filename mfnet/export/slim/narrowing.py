@@ -15,16 +15,16 @@ from torch import Tensor
 from mfnet.export.backend_configs import Costs
 from mfnet.export.graph import channels, convs
 from mfnet.export.graph.convs import is_dense, weights
-from mfnet.export.graph.layers import ACTIVATIONS, Concat
+from mfnet.export.graph.layers import ACTIVATIONS, Concat, Conv
 from mfnet.export.graph.nodes import Graph, Node, apply, macs
-from mfnet.export.slim.bias_correction import conv_means, restore_means
 from mfnet.export.slim.branches import Branches
+from mfnet.export.slim.refit import refit
 from mfnet.export.slim.subspaces import MULTIPLE, ChannelRemoval, Covariances, LowRank
 from mfnet.export.statistics import Moments, hooked, probe, some_pixels, watch
 from mfnet.progress import progress
 
 _PIXELS = 192  # sampled from each tensor of each image
-_BATCH_PIXELS = 3_000_000  # of the one batch that restores means
+_BATCH_PIXELS = 5_600_000  # of the one batch that is refitted on: 32 images of 416, in about 2 GB
 _TYPICAL_ERROR = 5e-5  # about what one layer may do; predictions are checked near it
 
 
@@ -80,7 +80,6 @@ class Narrowing:
         }
         self._correct(images[-32:])
         self._batch = images[-max(2, _BATCH_PIXELS // math.prod(graph.size)) :]
-        self._means = conv_means(graph, self._batch) if graph.any_batch else {}
 
     def _moments(self, nodes: set[Node], images: Tensor) -> tuple[dict[Node, Moments], ...]:
         values: dict[Node, Moments] = defaultdict(Moments)
@@ -201,7 +200,10 @@ class Narrowing:
         """`trade_off` is the error that one second an image is worth."""
         widths, graph = self._choose_widths(trade_off), self._graph.copy()
         twins = graph.by_name()
-        reader_of, means = dict(twins), dict(self._means)
+        reader_of = dict(twins)
+        kept = {
+            n.name: torch.arange(n.channels) for n in twins.values() if isinstance(n.layer, Conv)
+        }
         for node, low in self._ranks.items():
             if rank := self._best_rank(node, widths, trade_off)[1]:
                 (up, down, mean), (kernel, bias) = low.factors(rank), weights(node.layer)
@@ -219,10 +221,10 @@ class Narrowing:
                     [twins[node.name] for node in group.tensors],
                     [(reader_of[conv.name], twins[t.name]) for conv, t in group.readers],
                 )
-                kept = removal.kept(width)
-                channels.resize(twin_group, kept, [fits[t] for _, t in group.readers])
-                means |= {n.name: means[n.name][kept] for n in group.tensors if n.name in means}
+                left = removal.kept(width)
+                channels.resize(twin_group, left, [fits[t] for _, t in group.readers])
+                kept |= {node.name: left for node in group.tensors if node.name in kept}
         self._branches.drop(graph.measure(), trade_off, self._costs)
-        if means:
-            restore_means(graph, self._batch, means)
+        if graph.any_batch:
+            refit(graph, self._graph, self._batch, kept)
         return graph
