@@ -120,6 +120,16 @@ def test_a_still_scene_is_cheap_and_a_newcomer_is_found(open_segmenter, lookahea
 
 
 @on_cpu
+@every_mode
+def test_a_sure_background_does_not_outvote_a_newcomer(open_segmenter, temporal, lookahead):
+    segmenter = open_segmenter(lambda images: np.where(finds_red(images) > -8, 4, np.float32(-40)))
+    frames = [scene(0, noise=n + 1) for n in range(5 + FILE_GAP)]
+    for rgb in frames[5:]:
+        rgb[60:76, 100:116, 0] += 20
+    assert run(segmenter, frames, temporal, lookahead)[0][-1][68, 108] > 127
+
+
+@on_cpu
 def test_what_flow_cannot_explain_brings_key_frames_sooner(open_segmenter):
     segmenter, frames = open_segmenter(finds_red), walk(0, 19)
     calm = run(segmenter, frames, "fast")[1]

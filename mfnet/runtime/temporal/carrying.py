@@ -54,5 +54,5 @@ class Shot:
 
     def at_key(self, span: Span) -> Prediction:
         new = span.backwards[-1]
-        self._past = self._advance(span.motions[-1]).merged(new) if self._past else new
+        self._past = self._advance(span.motions[-1]).updated(new) if self._past else new
         return self._prediction(self._past)
