@@ -43,6 +43,8 @@ def _narrow(pixels: Pixels, width: int) -> Pixels:
 
 def shrink(pixels: Pixels, size: Size) -> Pixels:
     """A new array, within a level of Pillow's, which mixes the columns first."""
+    if pixels.shape[:2] == size:
+        return pixels.copy()
     return _narrow(_shorten(pixels, size[0]), size[1])
 
 

@@ -79,7 +79,7 @@ def _difference(first: Any, second: Any) -> Floats:
 
 def _detail(rgb: Pixels) -> float:
     """The error that a flow three pixels out would leave."""
-    return float(_difference(rgb[3:, 3:], rgb[:-3, :-3]).mean())
+    return float(cv2.mean(_difference(rgb[3:, 3:], rgb[:-3, :-3]))[0])
 
 
 class OpticalFlow:
@@ -97,7 +97,8 @@ class OpticalFlow:
         greys = [cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in (after, before)]
         flow = self._search.calc(*greys, None)
         error = _difference(warp(before, flow), after)
-        is_cut = error.mean() > _CUT_LEVELS + _CUT_SHARE * min(_detail(before), _detail(after))
+        excess = cv2.mean(error)[0] - _CUT_LEVELS
+        is_cut = excess > _CUT_SHARE * min(_detail(before), _detail(after))
         return Motion(flow, cv2.blur(error, (3, 3)), bool(is_cut))
 
 
