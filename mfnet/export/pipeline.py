@@ -132,6 +132,7 @@ def _choose_targets(options: ExportOptions, precision: Precision) -> targets.Cho
     return choice
 
 
+@torch.inference_mode(False)  # sensitivities need gradients, whatever the caller has set
 def export_bundles(source: ModelSource, options: ExportOptions) -> list[Bundle]:
     """The bundle asked for; and for `auto` with no GPU, a second one for an RTX 3090."""
     if isinstance(source, str | Path) and Path(source).is_dir():

@@ -9,7 +9,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from mfnet.errors import CheckpointError, InputError
@@ -74,8 +73,9 @@ class Model:
 
 def _digest(network: nn.Module) -> str:
     """Of the weights alone, so that a module and a program saved from it have the same."""
-    floats = (x for x in network.state_dict().values() if torch.is_floating_point(x))
-    parts = {hashlib.sha256(x.contiguous().numpy()).digest() for x in floats if x.numel()}
+    tensors = (x for x in network.state_dict().values() if isinstance(x, Tensor))
+    floats = (x.contiguous().numpy() for x in tensors if x.is_floating_point())
+    parts = {hashlib.sha256(values).digest() for values in floats}
     return hashlib.sha256(b"".join(sorted(parts))).hexdigest()
 
 
