@@ -48,7 +48,7 @@ def _skipping(segmenter: Segmenter, frames: list[Pixels], stride: float) -> list
 
 
 @dataclass
-class _Judge:
+class _Measurement:
     """Times and scores ways of segmenting one clip."""
 
     segmenter: Segmenter
@@ -87,12 +87,12 @@ class _Judge:
 
 
 def _clip_figures(segmenter: Segmenter, clip: Clip, seconds: float) -> Figures:
-    judge, frames = _Judge(segmenter, clip, seconds), clip.frames
-    found = judge({name: partial(_streamed, segmenter, frames, **MODES[name]) for name in MODES})
+    measure, frames = _Measurement(segmenter, clip, seconds), clip.frames
+    found = measure({name: partial(_streamed, segmenter, frames, **MODES[name]) for name in MODES})
     for name in _BESIDE_SKIPPING:
         stride = max(1, found[name]["fps"] / found["off"]["fps"])
-        judge.seconds = seconds / stride
-        found |= judge({f"skipping, as {name}": partial(_skipping, segmenter, frames, stride)})
+        measure.seconds = seconds / stride
+        found |= measure({f"skipping, as {name}": partial(_skipping, segmenter, frames, stride)})
     return found
 
 

@@ -18,6 +18,7 @@ from typing import Any
 from PIL import Image
 
 from mfnet.benchmarks import suite, timing
+from mfnet.benchmarks.machine import machine
 from mfnet.benchmarks.redact import Redactor
 from mfnet.benchmarks.soak import soak
 from mfnet.bundle import Bundle, Precision
@@ -45,7 +46,7 @@ class Inputs:
 def _machine() -> Report:
     obstacles = {name: found.why_not_on_gpu() for name, found in targets.BACKENDS.items()}
     usable = [name for name, why in obstacles.items() if why is None]
-    return suite.machine(Placement()) | {
+    return machine(Placement()) | {
         "driver": str(nvidia.driver() or "none"),
         "usable": usable,
         "unusable": {name: why for name, why in obstacles.items() if why},

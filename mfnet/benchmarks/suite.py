@@ -1,13 +1,11 @@
 """`mfnet benchmark`: bundles beside the eager model and the peers, in one run."""
 
 import copy
-import platform
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ import torch
 from mfnet.benchmarks import timing
 from mfnet.benchmarks.eager import eager_model
 from mfnet.benchmarks.footprint import footprint
+from mfnet.benchmarks.machine import machine
 from mfnet.benchmarks.peers import Peers, check_names
 from mfnet.bundle import Bundle, Manifest
 from mfnet.engines import cuda, targets
@@ -40,23 +39,12 @@ from mfnet.parity.reference import (
     samples_from_folder,
 )
 from mfnet.parity.verdict import Verdict
-from mfnet.processors import usable_cores
 from mfnet.progress import log
 from mfnet.runtime.segmenter import Segmenter, pipeline_for
 from mfnet.timing import in_turns, latencies
 
 REPORT_FORMAT = 1
 FRAME_SHAPE = (1080, 1920)
-_PACKAGES = (
-    "mfnet-deploy",
-    "torch",
-    "openvino",
-    "nncf",
-    "onnxruntime",
-    "onnxruntime-gpu",
-    "tensorrt-cu13",
-    "tensorrt-rtx-cu13",
-)
 _WORST = 4
 
 
@@ -96,24 +84,6 @@ class Results:
     report: dict[str, Any]  # what --json writes
     verdicts: dict[str, dict[str, Verdict]] = field(default_factory=dict)  # by dataset, contender
     worst: dict[str, list[WorstCase]] = field(default_factory=dict)  # by dataset
-
-
-def machine(placement: Placement) -> dict[str, Any]:
-    versions, processor = {"python": platform.python_version()}, platform.processor()
-    for name in _PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    with suppress(OSError, IndexError):
-        processor = (
-            Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip("\t :")
-        )
-    return {
-        "cpu": processor,
-        "threads": placement.threads or usable_cores(),
-        "gpu": cuda.gpu_name(placement.device or 0) if cuda.gpu_count() else None,
-        "system": platform.system(),
-        "versions": versions,
-    }
 
 
 def _eager_model(bundles: list[Bundle], plan: Plan) -> Predictor:

@@ -1,7 +1,6 @@
 """What changed between two frames: nothing, what optical flow explains, or everything."""
 
 import math
-import timeit
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from mfnet.media.images import Floats, Pixels, Size
 from mfnet.runtime.shrinking import shrink
+from mfnet.timing import latencies
 
 _THUMBNAIL_PIXELS = 160 * 90  # finer flow takes longer, and scores about the same
 # In grey levels. Noise peaks at about six times its mean, and codecs add a few levels of their own.
@@ -18,6 +18,7 @@ _NOISE_FLOOR, _NOISE_PEAK, _NOISE_CEILING = 4, 6, 12
 # Ordinary motion leaves a fifth of the pictures' own detail unexplained, a jump within one scene
 # two fifths, and a new scene more. The grey levels are so that noise on a blank wall is no cut.
 _CUT_SHARE, _CUT_LEVELS = 0.3, 2
+_TIMING_SECONDS = 0.015  # about five flows
 
 
 def thumbnail(rgb: Pixels, shape: Size) -> Pixels:
@@ -107,4 +108,4 @@ def flow_seconds() -> float:
     """How long one pair of frames takes on this machine."""
     flow, noise = OpticalFlow(), np.random.default_rng(0).integers(0, 256, (20, 36, 3), np.uint8)
     before, after = thumbnail(noise[1:], (9, 16)), thumbnail(noise[:-1], (9, 16))
-    return min(timeit.repeat(lambda: flow(before, after), number=1, repeat=5))
+    return min(latencies(lambda: flow(before, after), _TIMING_SECONDS))
