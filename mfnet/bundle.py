@@ -44,6 +44,7 @@ class Manifest:
     target: str
     gmacs: float
     any_batch: bool = True  # False: the network's own code takes one image at a time
+    exact_resize: bool = False  # True: it met its budget only behind Pillow's own resize
     interface: dict[str, Any] = field(default_factory=dict)  # how the eager model is called
     calibration: str | None = None  # the folder, which INT8 peers calibrate on too
     slimming: dict[str, Any] | None = None

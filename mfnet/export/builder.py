@@ -71,9 +71,10 @@ class BundleBuilder:
             shutil.copyfile(source.file(name), self.bundle.folder / name)
         self._compile()
 
-    def _segmenter(self, engine: Engine) -> Segmenter:
+    def _segmenter(self, engine: Engine, *, exact: bool = False) -> Segmenter:
         m = self.manifest
-        return Segmenter.over(pipeline_for(engine, m.size, m.max_batch, m.precision))
+        exact = exact or m.exact_resize
+        return Segmenter.over(pipeline_for(engine, m.size, m.max_batch, m.precision, exact=exact))
 
     def open(self) -> Segmenter:
         """On the target itself where that runs here and really rounds, else on a CPU stand-in."""
@@ -83,7 +84,8 @@ class BundleBuilder:
             model = with_explicit_rounding(self.bundle.folder / ONNX)
             engine = onnxruntime.CpuEngine(model, min(_STAND_IN_BATCH, self.manifest.max_batch))
         engine.description = _STAND_IN
-        return self._segmenter(engine)
+        # A GPU resizes by Pillow's own steps, not by the processor's quicker ones.
+        return self._segmenter(engine, exact=self.backend.needs_gpu)
 
     def seconds(self) -> float:
         """The engine's time for one image, at its best."""

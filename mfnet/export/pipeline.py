@@ -111,12 +111,11 @@ class _Export:
             try:
                 self._build(builder)
             except ParityError:
-                if self._options.slim or manifest.engine.get("floats") != "bf16":
+                on_cpu = "floats" in manifest.engine
+                if not on_cpu or self._precision == "fp32" or self._options.slim:
                     raise
-                log.warning(
-                    "that missed the budget in BF16; trying FP32 arithmetic, which is slower"
-                )
-                manifest.engine["floats"] = "f32"
+                log.warning("that missed the budget; trying FP32 arithmetic and an exact resize")
+                manifest.engine["floats"], manifest.exact_resize = "f32", True
                 self._build(builder)
             builder.bundle.seal()
         return Bundle(folder, manifest)

@@ -18,14 +18,23 @@ from mfnet.runtime.shrinking import shrunk
 class HostPipeline(Pipeline):
     """A staged frame's pixels are our own: the network's input or, if `exact`, a whole copy."""
 
-    def __init__(self, engine: HostEngine, size: Size, max_batch: int, *, exact: bool) -> None:
+    def __init__(
+        self,
+        engine: HostEngine,
+        size: Size,
+        max_batch: int,
+        *,
+        exact: bool,
+        rows_first: bool = False,
+    ) -> None:
+        self._rows_first = rows_first
         self._engine, self.size, self.exact = engine, size, exact
         self.description, self.streams = engine.description, engine.streams
         self.max_batch, self.counters = min(max_batch, engine.max_batch), Counters()
 
     def shrunk(self, frame: Frame, stream: int | None) -> Pixels:
         with self.counters.timing("resize"):
-            return shrunk(frame, self.size)
+            return shrunk(frame, self.size, rows_first=self._rows_first)
 
     def stage(self, frame: Frame, stream: int | None) -> Frame:
         if not self.exact:  # shrinking a frame takes no longer than copying it

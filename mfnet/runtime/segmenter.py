@@ -30,17 +30,21 @@ from mfnet.runtime.temporal.schedule import FILE_GAP, KeyFrames
 _TEE: type = type(itertools.tee(())[0])  # which fails if two threads use it
 
 
-def pipeline_for(engine: Engine, size: Size, max_batch: int, precision: str) -> Pipeline:
+def pipeline_for(
+    engine: Engine, size: Size, max_batch: int, precision: str, *, exact: bool = False
+) -> Pipeline:
+    """The tighter the precision's budget, the nearer to Pillow's the resizing must be."""
+    exact = exact or precision == "fp32"
     forks.note_engine(on_gpu=not isinstance(engine, HostEngine))
     if isinstance(engine, HostEngine):
         from mfnet.runtime.host import HostPipeline
 
-        return HostPipeline(engine, size, max_batch, exact=precision == "fp32")
+        return HostPipeline(engine, size, max_batch, exact=exact, rows_first=precision == "int8")
     from mfnet.runtime.gpu import GpuPipeline
 
     with targets.as_engine_error(f"start {engine.description}"):
         pipeline = GpuPipeline(engine, size, max_batch)
-    pipeline.exact = precision == "fp32"
+    pipeline.exact = exact
     return pipeline
 
 
@@ -84,7 +88,9 @@ class Segmenter:
             raise InputError(f"when_full is {when_full!r}; accepted: 'wait', 'drop'")
         forks.check_engine_can_start()
         engine = targets.load(opened, Placement(device, threads))
-        pipeline = pipeline_for(engine, manifest.size, max_batch, manifest.precision)
+        pipeline = pipeline_for(
+            engine, manifest.size, max_batch, manifest.precision, exact=manifest.exact_resize
+        )
         self._start(pipeline, max_delay_ms, max_pending, drop=when_full == "drop")
         if not manifest.was_checked_by(self.description):
             from mfnet.parity.load_check import check_engine

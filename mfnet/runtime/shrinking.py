@@ -41,11 +41,17 @@ def _narrow(pixels: Pixels, width: int) -> Pixels:
     return np.asarray(cv2.cvtColor(narrow, cv2.COLOR_RGBA2RGB))
 
 
-def shrink(pixels: Pixels, size: Size) -> Pixels:
-    """A new array, within a level of Pillow's, which mixes the columns first."""
+def shrink(pixels: Pixels, size: Size, *, rows_first: bool) -> Pixels:
+    """A new array, within a level or two of Pillow's.
+
+    Pillow mixes the columns first. Rows first is faster for a large frame, but a sixth of the
+    bytes then differ, not a thirtieth, which moves a mask by up to half of FP16's budget.
+    """
     if pixels.shape[:2] == size:
         return pixels.copy()
-    return _narrow(_shorten(pixels, size[0]), size[1])
+    if rows_first:
+        return _narrow(_shorten(pixels, size[0]), size[1])
+    return _shorten(_narrow(pixels, size[1]), size[0])
 
 
 def _shrink_planes(planes: Planes, size: Size) -> Pixels:
@@ -55,13 +61,13 @@ def _shrink_planes(planes: Planes, size: Size) -> Pixels:
     return planes.rgb([_narrow(channel, size[1]) for channel in channels])
 
 
-def shrunk(frame: Frame, size: Size) -> Pixels:
+def shrunk(frame: Frame, size: Size, *, rows_first: bool) -> Pixels:
     """The frame as upright RGB of `size`, in an array of its own."""
     stored = size[::-1] if frame.turns % 2 else size
     if planes := frame.planes():
         small = _shrink_planes(planes, stored)
     else:
-        small = shrink(np.asarray(frame.pixels), stored)
+        small = shrink(np.asarray(frame.pixels), stored, rows_first=rows_first)
     if frame.format == "bgr":
         small = np.asarray(cv2.cvtColor(small, cv2.COLOR_BGR2RGB))
     return np.ascontiguousarray(np.rot90(small, frame.turns))

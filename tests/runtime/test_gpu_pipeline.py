@@ -40,8 +40,10 @@ def test_both_resizes_are_pillows(double):
         def check(height, width):
             rgb = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
             gpu.predict(rgb)
-            for found in (seen[-1], shrink(rgb, toy.SIZE)):
-                assert np.abs(found.astype(int) - resize_like_authors(rgb, toy.SIZE)).max() <= 1
+            expected = resize_like_authors(rgb, toy.SIZE).astype(int)
+            assert np.abs(seen[-1] - expected).max() <= 1
+            for rows_first in (True, False):  # each of its two passes may round the other way
+                assert np.abs(shrink(rgb, toy.SIZE, rows_first=rows_first) - expected).max() <= 2
 
         check()
 

@@ -17,6 +17,7 @@ from mfnet.export.statistics import hooked, probe
 # are early ones, whose cost does not grow with the rest of the model: hence MACs a pixel too.
 FREE_TIME, FREE_MACS = 0.06, 6000
 _NARROWEST = 16  # a kernel computes this many output channels, however few are wanted
+_NEGLIGIBLE = 0.002  # a total sensitivity that gives a drift of about 0.001 buys no free time
 _SAMPLES = 16  # enough to rank layers by
 
 
@@ -67,8 +68,9 @@ class FloatFallback:
     def layers(self, share: float) -> set[Node]:
         """Those that remove most noise for the time they cost: enough to remove `share` of it,
         and as many as FREE_TIME buys."""
-        noise = share * sum(sensitivity for sensitivity, _ in self._choices)
-        time, chosen = self._free_seconds, set()
+        total = sum(sensitivity for sensitivity, _ in self._choices)
+        noise, chosen = share * total, set()
+        time = self._free_seconds if total > _NEGLIGIBLE else -1.0
         for sensitivity, layers in self._choices:
             time -= self._extra_seconds(layers)
             if noise > 0 or time >= 0:

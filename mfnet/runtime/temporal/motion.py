@@ -25,7 +25,7 @@ def thumbnail(rgb: Pixels, shape: Size) -> Pixels:
     """What motion is judged on, in the proportions of `shape`."""
     scale = math.sqrt(_THUMBNAIL_PIXELS / math.prod(shape))
     height, width = (min(max(round(side * scale), 32), 450) for side in shape)
-    return shrink(rgb, (height, width))
+    return shrink(rgb, (height, width), rows_first=True)
 
 
 def is_still(before: Pixels, after: Pixels) -> bool:
