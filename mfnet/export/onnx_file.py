@@ -14,7 +14,7 @@ from torch.export import ExportedProgram
 from mfnet.bundle import INPUT, OUTPUT
 from mfnet.export.graph.capture import export_program
 from mfnet.export.graph.nodes import Graph, apply
-from mfnet.export.passes.half import apply_in_half, layer_in_half
+from mfnet.export.passes.half import to_half
 from mfnet.export.passes.linear_layers import with_linear_layers
 from mfnet.media.images import Size
 from mfnet.parity.divergence import tensor_name
@@ -25,11 +25,9 @@ OPSET = 20
 class _AsModule(nn.Module):
     def __init__(self, graph: Graph, half: bool) -> None:
         super().__init__()
-        self._graph, self._step = with_linear_layers(graph), apply_in_half if half else apply
-        self.layers = nn.ModuleDict()
-        for node in self._graph.nodes():
-            node.layer = layer_in_half(node.layer) if half else node.layer
-            self.layers[tensor_name(node.name)] = node.layer
+        self._graph = with_linear_layers(graph)
+        self._step = to_half(self._graph) if half else apply
+        self.layers = nn.ModuleDict({tensor_name(n.name): n.layer for n in self._graph.nodes()})
 
     def forward(self, images: Tensor) -> Tensor:
         return self._graph(images, self._step).float()

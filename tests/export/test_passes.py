@@ -11,7 +11,7 @@ from mfnet.export.graph import convs, layers
 from mfnet.export.graph.nodes import Graph, Node
 from mfnet.export.graph.operators import Opaque
 from mfnet.export.onnx_file import program_from_graph, write_onnx
-from mfnet.export.passes import rewrites
+from mfnet.export.passes import half, rewrites
 from mfnet.export.passes.lowering import lower
 from mfnet.export.passes.padding import pad_channels
 from mfnet.export.passes.rewrites import rewrite
@@ -125,16 +125,21 @@ def run_half(graph, path):
     return torch.from_numpy(CpuEngine(with_explicit_rounding(path), 3).run(IMAGES.numpy()))
 
 
-def test_the_fp16_check_sees_overflow(tmp_path):
+def test_large_values_stay_in_fp32_and_the_check_would_see_them_overflow(tmp_path, monkeypatch):
     up, down = (
         convs.from_matrix(x) for x in (torch.full((1, 3), 3000.0), torch.full((1, 1), 1e-3))
     )
     graph = chain(up, nn.PReLU(), down, size=96)
-    assert graph(IMAGES).isfinite().all()
+    torch.testing.assert_close(
+        run_half(graph, tmp_path / "model.onnx"), graph(IMAGES), atol=0.5, rtol=0
+    )
+    monkeypatch.setattr(half, "_SAFE_PEAK", float("inf"))
     assert not run_half(graph, tmp_path / "model.onnx").isfinite().all()
 
 
-def test_hand_written_norms_and_softmax_do_not_overflow_in_fp16(tmp_path):
+def test_hand_written_norms_and_softmax_do_not_overflow_in_fp16(tmp_path, monkeypatch):
+    monkeypatch.setattr(half, "_SAFE_PEAK", float("inf"))  # whatever the probes show
+
     def normed(x, conv, last):
         y = 300 * conv(x)
         y = y / (y * y).mean((2, 3), keepdim=True).sqrt() + y / y.pow(2).sum(1, True).sqrt()

@@ -3,10 +3,11 @@
 import copy
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from mfnet.export.graph.nodes import Node, apply
+from mfnet.export.graph.nodes import Graph, Node, Step, apply, walk
 from mfnet.export.graph.operators import MatMul, Opaque, Operator, is_float
+from mfnet.media.scenes import camouflage_scene
 
 # Norms, softmax, and what hand-written ones are made of. Their results stay in FP32 through any
 # layers that follow, as far as the next one with weights.
@@ -18,11 +19,22 @@ _FP32_OPERATORS = frozenset(
     | {"sum", "cumsum", "prod", "pow", "square", "exp", "log", "rsqrt", "reciprocal"}
     | {"grid_sampler", "grid_sampler_2d", "affine_grid_generator"}
 )
+# FP16 ends at 65,504. This leaves room for real pictures to go 16 times as far as the probes do.
+_SAFE_PEAK = 4096
 
 
-def layer_in_half(layer: nn.Module) -> nn.Module:
-    """An operator's constants stay as they are, and follow its inputs when it runs."""
-    return layer if isinstance(layer, Opaque) else copy.deepcopy(layer).half()
+@torch.no_grad()
+def _near_overflow(graph: Graph) -> set[Node]:
+    """The nodes that read or give large values, on a generated scene and a harsh copy of it."""
+    scene = torch.from_numpy(camouflage_scene(0, graph.size)[0])[None]
+    harsh = (scene > scene.float().mean((1, 2), keepdim=True)).to(torch.uint8) * 255
+    large = {
+        node
+        for image in (scene, harsh)
+        for node, x in walk([graph.output], image)
+        if is_float(x) and x.numel() and x.nan_to_num(0, 0, 0).abs().max() > _SAFE_PEAK
+    }
+    return {node for node in graph.nodes() if not large.isdisjoint([node, *node.inputs])}
 
 
 def _needs_fp32(node: Node, inputs: list[Tensor]) -> bool:
@@ -36,7 +48,16 @@ def _needs_fp32(node: Node, inputs: list[Tensor]) -> bool:
     return any(x.dtype == torch.float32 for x in inputs if is_float(x))
 
 
-def apply_in_half(node: Node, inputs: list[Tensor]) -> Tensor:
-    """A step for a graph whose layers have been through `layer_in_half`."""
-    dtype = torch.float32 if _needs_fp32(node, inputs) else torch.float16
-    return apply(node, [x.to(dtype) if is_float(x) and x.dtype != dtype else x for x in inputs])
+def to_half(graph: Graph) -> Step:
+    """Put `graph`'s weights in FP16, in place, and return the step that it must then be run by."""
+    wide = _near_overflow(graph)
+    for node in graph.nodes():
+        # An operator's constants stay as they are, and follow its inputs when it runs.
+        if node not in wide and not isinstance(node.layer, Opaque):
+            node.layer = copy.deepcopy(node.layer).half()
+
+    def step(node: Node, inputs: list[Tensor]) -> Tensor:
+        dtype = torch.float32 if node in wide or _needs_fp32(node, inputs) else torch.float16
+        return apply(node, [x.to(dtype) if is_float(x) and x.dtype != dtype else x for x in inputs])
+
+    return step
