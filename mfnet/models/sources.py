@@ -75,7 +75,7 @@ def _digest(network: nn.Module) -> str:
     """Of the weights alone, so that a module and a program saved from it have the same."""
     tensors = (x for x in network.state_dict().values() if isinstance(x, Tensor))
     floats = (x.contiguous().numpy() for x in tensors if x.is_floating_point())
-    parts = {hashlib.sha256(values).digest() for values in floats}
+    parts = {hashlib.sha256(values.tobytes()).digest() for values in floats}
     return hashlib.sha256(b"".join(sorted(parts))).hexdigest()
 
 
