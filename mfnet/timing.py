@@ -12,12 +12,14 @@ ROUNDS = 5
 Trial = Callable[[float], list[float]]  # runs for about so many seconds, and gives its samples
 
 
-def latencies(run: Callable[[], object], seconds: float) -> list[float]:
+def latencies(
+    run: Callable[[], object], seconds: float, clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
     samples: list[float] = []
     while not samples or sum(samples) < seconds:
-        start = time.perf_counter()
+        start = clock()
         run()
-        samples.append(time.perf_counter() - start)
+        samples.append(clock() - start)
     return samples
 
 

@@ -153,7 +153,7 @@ class Peers:
     def _on_openvino(self, model: Any) -> Engine:
         """With the choice of options that our INT8 bundles get."""
         compiler, threads = openvino.compiler_for(model.clone), self._placement.threads
-        options = openvino.faster_options(compiler, {}, self._size, threads)
+        options = openvino.faster_options(compiler, {}, self._size)
         return openvino.OpenVinoEngine(compiler, options, threads)
 
     def _nncf(self) -> Engine:

@@ -1,6 +1,7 @@
 """The `cpu` target: OpenVINO."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -72,7 +73,7 @@ def build(bundle: Bundle, gpu: str | None) -> dict[str, Any]:
     compiler = compiler_for(lambda: core().read_model(bundle.folder / ONNX))
     options, facts = _options(bundle.manifest), dict[str, Any](machine())
     if bundle.manifest.precision == "int8" and not _weights_overflow(bundle.manifest):
-        options = faster_options(compiler, _floats(bundle.manifest), bundle.manifest.size, None)
+        options = faster_options(compiler, _floats(bundle.manifest), bundle.manifest.size)
         facts["snippets"] = not NO_SNIPPETS.items() <= options.items()
     compiled = compiler(1, options)
     (bundle.folder / BLOB).write_bytes(compiled.export_model().getbuffer())
@@ -124,13 +125,12 @@ class OpenVinoEngine(HostEngine):
         return np.asarray((self._compiled.get(key) or self._compiled[stand_in])(images))
 
 
-def faster_options(
-    compiler: Compiler, options: Options, size: Size, threads: int | None
-) -> Options:
-    """`options` with or without NO_SNIPPETS, whichever gives the lower latency here."""
+def faster_options(compiler: Compiler, options: Options, size: Size) -> Options:
+    """`options` with or without NO_SNIPPETS, whichever takes less processor time on one thread.
+    Unlike the wall's time, that holds on a busy machine."""
     image, choices = np.zeros((1, *size, 3), np.uint8), (options | NO_SNIPPETS, options)
-    engines = (OpenVinoEngine(compiler, choice, threads) for choice in choices)
-    trials = {n: partial(latencies, partial(engine.run, image)) for n, engine in enumerate(engines)}
+    runs = (partial(OpenVinoEngine(compiler, choice, 1).run, image) for choice in choices)
+    trials = {n: partial(latencies, run, clock=time.process_time) for n, run in enumerate(runs)}
     samples = in_turns(trials, _TIMING_SECONDS)
     return choices[min(samples, key=lambda n: min(samples[n]))]
 
