@@ -24,8 +24,7 @@ from mfnet.runtime.frames import Format
 from mfnet.runtime.futures import MaskFuture
 from mfnet.runtime.pipeline import Pipeline
 from mfnet.runtime.reading import Reader, Schedule
-from mfnet.runtime.temporal import Temporal
-from mfnet.runtime.temporal.schedule import FILE_GAP, KeyFrames
+from mfnet.runtime.temporal import FILE_GAP, Temporal
 
 _TEE: type = type(itertools.tee(())[0])  # which fails if two threads use it
 
@@ -201,6 +200,8 @@ class Segmenter:
 
         schedule: Schedule = feed
         if temporal != "off":
+            from mfnet.runtime.temporal.schedule import KeyFrames  # it needs the CPU's resizer
+
             schedule = KeyFrames(feed, every_frame=temporal == "smooth", lookahead=lookahead)
         room = self.max_pending + (lookahead if temporal == "fast" else 0)
         return Reader(frames, schedule, room, threaded, live=not (lookahead or stored)).results()

@@ -3,6 +3,7 @@
 from typing import Any
 
 import cv2
+import cykooz_resizer as simd
 import numpy as np
 from PIL import Image
 
@@ -13,8 +14,6 @@ from mfnet.runtime.yuv import Planes
 
 def _resize(rows: Pixels, mode: str, height: int, width: int) -> Pixels:
     """Pillow's antialiased bilinear filter, several times as fast, between dense arrays."""
-    import cykooz_resizer as simd  # here, since a GPU does its own resizing
-
     options = simd.ResizeOptions(resize_alg=simd.ResizeAlg.convolution(simd.FilterType.bilinear))
     resized = np.empty((height, width, *rows.shape[2:]), np.uint8)
     source, target = (  # views, not copies

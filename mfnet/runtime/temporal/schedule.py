@@ -13,12 +13,10 @@ from mfnet.runtime.feed import Feed
 from mfnet.runtime.frames import Frame, stream_handle
 from mfnet.runtime.prediction import Prediction
 from mfnet.runtime.reading import Answer
+from mfnet.runtime.temporal import FILE_GAP, LIVE_GAP
 from mfnet.runtime.temporal.carrying import Shot, Span
 from mfnet.runtime.temporal.motion import Motion, OpticalFlow, flow_seconds, is_still, thumbnail
 
-# The most frames from one key frame to the next while anything moves. Logits that come from both
-# sides stay good for twice as long.
-LIVE_GAP, FILE_GAP = 3, 6
 # In grey levels a frame, about what a running person leaves. More brings the next key frame sooner.
 _UNEXPLAINED = 30
 # In a still scene the gap doubles between these, so that the first mask's noise is averaged out.
