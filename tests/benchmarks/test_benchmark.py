@@ -82,4 +82,4 @@ def test_a_regression_fails_the_command(folder, report):
 
 
 def test_the_wrong_checkpoint_is_refused(folder):
-    assert "--checkpoint" in refusal("benchmark", MARKUP, "--checkpoint", "r.json", cwd=folder)
+    assert "--checkpoint" in refusal("benchmark", MARKUP, "--checkpoint", "mfnet-s", cwd=folder)

@@ -38,7 +38,7 @@ def test_a_bare_export_uses_the_built_in_model_and_adds_an_rtx_bundle(tmp_path):
     assert (cpu.parity["status"], cpu.parity["engine_was_run"]) == ("pass", True)
     assert (rtx.parity["status"], rtx.parity["engine_was_run"]) == ("pass", False)
     assert list(rtx.engine["convs"]) == ["Half"]
-    assert "GPU 0 is needed" in refusal(
+    assert "a GPU is needed" in refusal(
         "video", "bundles/mfnet-s-fp16-tensorrt-rtx", "-", "-o", "-", cwd=tmp_path
     )
 

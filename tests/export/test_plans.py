@@ -6,6 +6,7 @@ from mfnet.bundle import ONNX
 from mfnet.engines import tensorrt_rtx
 from mfnet.export.backend_configs import TENSORRT
 from mfnet.export.onnx_file import program_from_graph, write_onnx
+from mfnet.export.passes import half
 from mfnet.export.passes.lowering import lower
 from mfnet.export.quantise.qdq import QuantisedConv
 from mfnet.export.quantise.quantiser import Quantiser
@@ -19,7 +20,8 @@ def whole(res2net):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
-def test_convs_have_the_precision_asked_for(whole, tmp_path, precision):
+def test_convs_have_the_precision_asked_for(whole, tmp_path, precision, monkeypatch):
+    monkeypatch.setattr(half, "_SAFE_PEAK", float("inf"))  # untrained weights give large values
     graph = lower(whole, TENSORRT, precision)
     if precision == "int8":
         graph = Quantiser(graph, scenes(4, 96), TENSORRT).build()

@@ -14,6 +14,7 @@ from mfnet.media.render import render
 from mfnet.media.video import codecs
 from mfnet.media.video.inputs import FolderSource, open_source
 from mfnet.runtime.host import HostPipeline
+from mfnet.runtime.temporal import schedule
 from tests.support import toy
 from tests.support.clips import assert_masks, picture, read_clip, write_clip
 
@@ -168,7 +169,8 @@ def test_nvenc_knows_every_option_that_it_is_given():
 
 @pytest.mark.parametrize("live", [False, True])
 @pytest.mark.parametrize("temporal", ["smooth", "fast"])
-def test_temporal_modes_give_each_frame_its_mask(tmp_path, temporal, live):
+def test_temporal_modes_give_each_frame_its_mask(tmp_path, temporal, live, monkeypatch):
+    monkeypatch.setattr(schedule, "flow_seconds", lambda: 0)  # or the toy would be quicker
     scenes = [picture(n // 12) for n in range(24)]  # two still ones, with a cut between them
     for n, rgb in enumerate(scenes):
         Image.fromarray(rgb).save(tmp_path / f"{n}.png")

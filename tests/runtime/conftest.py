@@ -10,7 +10,7 @@ from tests.support.device_double import DoubleEngine
 
 @pytest.fixture(params=["cpu", "gpu"])
 def open_segmenter(request, toy_bundle, monkeypatch, double):
-    opened = []
+    opened, earlier = [], set(threading.enumerate())
 
     def make(network=toy.network, *, exact=True, **options):
         def load(bundle, placement):
@@ -29,4 +29,4 @@ def open_segmenter(request, toy_bundle, monkeypatch, double):
     for batcher in opened:
         batcher.close()
     assert not double.live and not double.memory
-    assert not [t for t in threading.enumerate() if t.name == "mfnet-worker"]
+    assert not [t for t in set(threading.enumerate()) - earlier if t.name == "mfnet-worker"]
