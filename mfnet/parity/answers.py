@@ -20,6 +20,9 @@ Infer = Callable[[Pixels], Floats]  # N x H x W x 3 at the network's size, to N 
 SCENES, SCENE_SHAPE = 3, (192, 256)
 # Three scenes cannot hold an engine to its budget, and two sound INT8 engines round differently.
 _LEAST_DRIFT_LIMIT, _OVERLAP_LIMIT = 0.02, 0.75
+# A model is unsure of generated scenes, and a faint blob comes and goes between sound engines. So
+# a dispute needs probabilities 0.5 apart, as a blank or inverted mask has beside any clear object.
+_DISPUTE_LEVELS = 128
 # Logits that vary less than this are flat: BF16 itself rounds a logit of -10 by 0.03.
 _LEAST_SPREAD = 0.25
 
@@ -73,7 +76,7 @@ class Answers:
         drift = max(_LEAST_DRIFT_LIMIT, 2 * budget.drift)
         limits = Budget(0, 0, drift, min(_OVERLAP_LIMIT, budget.overlap))
         pairs = zip(np.roll(self.masks, -first, axis=0), masks, strict=False)
-        return Verdict([Comparison.of("scene", *pair) for pair in pairs], limits)
+        return Verdict([Comparison.of("scene", a, b, _DISPUTE_LEVELS) for a, b in pairs], limits)
 
     def misses(self, found: Sequence[Floats], budget: Budget) -> list[str]:
         """What is wrong with `scene_logits`. They are judged a round of scenes at a time, so that

@@ -10,7 +10,7 @@ import numpy as np
 from mfnet.media.images import Pixels
 from mfnet.metrics.scores import Doubles, Scores, summarise
 from mfnet.parity.budget import Budget
-from mfnet.parity.measures import Overlap, drift, overlap
+from mfnet.parity.measures import DISPUTE_LEVELS, Overlap, drift, overlap
 
 LABELS = {"s_measure": "S", "e_measure": "E", "weighted_f": "weighted F", "mae": "MAE"}
 # A region under this share of an image is a speck: too little to show that an engine works.
@@ -31,9 +31,11 @@ class Comparison:
     candidate: Scores | None = None
 
     @classmethod
-    def of(cls, name: str, reference: Pixels, candidate: Pixels) -> "Comparison":
+    def of(
+        cls, name: str, reference: Pixels, candidate: Pixels, levels: int = DISPUTE_LEVELS
+    ) -> "Comparison":
         area = float(np.mean(reference > 127))
-        return cls(name, drift(reference, candidate), overlap(reference, candidate), area)
+        return cls(name, drift(reference, candidate), overlap(reference, candidate, levels), area)
 
 
 @dataclass(frozen=True)
