@@ -4,8 +4,9 @@ import itertools
 import threading
 import weakref
 from collections.abc import Generator, Hashable, Iterable, Sequence
+from concurrent.futures import Future
 from os import PathLike
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self, Unpack, get_args, overload
 
 import cv2
 import numpy as np
@@ -21,10 +22,19 @@ from mfnet.runtime.batching import Batcher
 from mfnet.runtime.counters import Stats
 from mfnet.runtime.feed import Feed
 from mfnet.runtime.frames import Format
-from mfnet.runtime.futures import MaskFuture
 from mfnet.runtime.pipeline import Pipeline
+from mfnet.runtime.prediction import Prediction
 from mfnet.runtime.reading import Reader, Schedule
+from mfnet.runtime.signatures import (
+    AsyncOptions,
+    Pending,
+    PredictOptions,
+    Result,
+    StreamOptions,
+    SubmitOptions,
+)
 from mfnet.runtime.temporal import FILE_GAP, Temporal
+from mfnet.runtime.tiling import predict_tiled
 
 _TEE: type = type(itertools.tee(())[0])  # which fails if two threads use it
 
@@ -117,6 +127,27 @@ class Segmenter:
         if cv2.getNumThreads() > usable_cores():  # its idle threads spin, and spend the quota
             cv2.setNumThreads(usable_cores())
 
+    @overload
+    def submit(
+        self,
+        frame: object,
+        *,
+        out: None = None,
+        lazy: Literal[False] = False,
+        **options: Unpack[SubmitOptions],
+    ) -> Pending[Pixels]: ...
+    @overload
+    def submit(
+        self, frame: object, *, lazy: Literal[True], **options: Unpack[SubmitOptions]
+    ) -> Pending[Prediction]: ...
+    @overload
+    def submit(
+        self, frame: object, *, lazy: bool, **options: Unpack[SubmitOptions]
+    ) -> Pending[Pixels | Prediction]: ...
+    @overload
+    def submit(
+        self, frame: object, *, out: Result, **options: Unpack[SubmitOptions]
+    ) -> Pending[Result]: ...
     def submit(
         self,
         frame: Any,
@@ -126,7 +157,7 @@ class Segmenter:
         cuda_stream: Any = None,
         lazy: bool = False,
         camera: Hashable = None,
-    ) -> MaskFuture:
+    ) -> Future[Any]:
         """Queue a frame, waiting if `max_pending` are in flight. A bad one fails its own future.
 
         The mask is written to `out`, on the host or the GPU, if that is given. A GPU frame is
@@ -137,6 +168,27 @@ class Segmenter:
         feed = Feed(self._batcher, format, cuda_stream, lazy, self._delay, camera, droppable=True)
         return feed.submit(frame, out)
 
+    @overload
+    def predict(
+        self,
+        frame: object,
+        *,
+        out: None = None,
+        lazy: Literal[False] = False,
+        **options: Unpack[PredictOptions],
+    ) -> Pixels: ...
+    @overload
+    def predict(
+        self, frame: object, *, lazy: Literal[True], **options: Unpack[PredictOptions]
+    ) -> Prediction: ...
+    @overload
+    def predict(
+        self, frame: object, *, lazy: bool, **options: Unpack[PredictOptions]
+    ) -> Pixels | Prediction: ...
+    @overload
+    def predict(
+        self, frame: object, *, out: Result, **options: Unpack[PredictOptions]
+    ) -> Result: ...
     def predict(
         self,
         frame: Any,
@@ -145,19 +197,76 @@ class Segmenter:
         out: Any = None,
         cuda_stream: Any = None,
         lazy: bool = False,
+        tile: bool | int = False,
     ) -> Any:
-        """One frame's mask, with no wait for a batch to fill. It is never dropped."""
+        """One frame's mask, with no wait for a batch to fill. It is never dropped.
+
+        `tile` also looks at overlapping tiles, to find small objects in a large picture on the
+        host. A number is a tile's side in pixels.
+        """
         camera = threading.current_thread()
         feed = Feed(self._batcher, format, cuda_stream, lazy, 0, camera, droppable=False)
+        if tile:
+            return predict_tiled(feed, frame, out, tile)
         return feed.submit(frame, out).result()
 
-    async def predict_async(self, frame: Any, **options: Any) -> Any:
+    @overload
+    async def predict_async(
+        self,
+        frame: object,
+        *,
+        out: None = None,
+        lazy: Literal[False] = False,
+        **options: Unpack[AsyncOptions],
+    ) -> Pixels: ...
+    @overload
+    async def predict_async(
+        self, frame: object, *, lazy: Literal[True], **options: Unpack[AsyncOptions]
+    ) -> Prediction: ...
+    @overload
+    async def predict_async(
+        self, frame: object, *, lazy: bool, **options: Unpack[AsyncOptions]
+    ) -> Pixels | Prediction: ...
+    @overload
+    async def predict_async(
+        self, frame: object, *, out: Result, **options: Unpack[AsyncOptions]
+    ) -> Result: ...
+    async def predict_async(
+        self,
+        frame: Any,
+        *,
+        format: Format = "rgb",
+        out: Any = None,
+        cuda_stream: Any = None,
+        lazy: bool = False,
+        camera: Hashable = None,
+        tile: bool | int = False,
+    ) -> Any:
         """`submit`, awaited, without blocking the event loop when the queue is full."""
         import asyncio
 
-        options.setdefault("camera", asyncio.current_task())
-        return await (await asyncio.to_thread(self.submit, frame, **options))
+        camera = asyncio.current_task() if camera is None else camera
+        feed = Feed(self._batcher, format, cuda_stream, lazy, self._delay, camera, droppable=True)
+        if tile:
+            return await asyncio.to_thread(predict_tiled, feed, frame, out, tile)
+        return await (await asyncio.to_thread(feed.submit, frame, out))
 
+    @overload
+    def stream(
+        self,
+        frames: Iterable[object],
+        *,
+        lazy: Literal[False] = False,
+        **options: Unpack[StreamOptions],
+    ) -> Generator[Pixels, None, None]: ...
+    @overload
+    def stream(
+        self, frames: Iterable[object], *, lazy: Literal[True], **options: Unpack[StreamOptions]
+    ) -> Generator[Prediction, None, None]: ...
+    @overload
+    def stream(
+        self, frames: Iterable[object], *, lazy: bool, **options: Unpack[StreamOptions]
+    ) -> Generator[Pixels | Prediction, None, None]: ...
     def stream(
         self,
         frames: Iterable[Any],

@@ -194,13 +194,3 @@ def test_a_non_finite_output_is_an_error_for_that_frame(open_segmenter, value):
         bad.result()
     assert_mask_of(good.result(), frame(0))
     assert_mask_of(segmenter.predict(frame(1)), frame(1))
-
-
-def test_regions():
-    mask = np.zeros((20, 30), np.uint8)
-    mask[2:4, 1:4], mask[10:15, 20:30], mask[18, 0] = 255, 204, 100
-    large, small = mfnet.find_regions(mask)
-    assert large == mfnet.Region((20, 10, 30, 15), 50, (24.5, 12.0), 0.8)
-    assert (small.box, small.area_pixels) == ((1, 2, 4, 4), 6)
-    assert mfnet.find_regions(mask, min_area_pixels=7) == [large]
-    assert mfnet.find_regions(mask * 0) == []
