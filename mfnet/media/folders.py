@@ -1,7 +1,6 @@
 """Finding pictures in folders, and pairing them with their masks."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,11 @@ import numpy as np
 from PIL import Image
 
 from mfnet.errors import InputError
+from mfnet.media.annotations import other_formats
+from mfnet.media.annotations.paths import composed, files_in
+from mfnet.media.annotations.search import YAML, find_annotated, split_folders
+from mfnet.media.annotations.shapes import Shapes
+from mfnet.media.annotations.splits import Split, choose
 from mfnet.media.images import IMAGE_SUFFIXES, Pixels, Truth, read_image, reading
 from mfnet.media.labels import read_truth
 from mfnet.progress import log
@@ -44,18 +48,26 @@ def check_fit(path: Path, shape: Sequence[int], mask: Path, mask_shape: Sequence
         )
 
 
+def _sides(path: Path) -> tuple[int, int]:
+    with Image.open(path) as image:
+        return image.size
+
+
 @dataclass(frozen=True)
 class Sample:
     image: Path
-    mask: Path | None = None
+    mask: Path | None = None  # the file that holds the label
+    shapes: Shapes | None = None  # the label, where that file is not a picture of it
+
+    def truth(self, *, merge_labels: bool = False) -> Truth | None:
+        if self.shapes:
+            return self.shapes.truth()
+        return read_truth(self.mask, merge_labels=merge_labels) if self.mask else None
 
     def read(self, *, merge_labels: bool = False) -> tuple[Pixels, Truth | None]:
         """A picture a few pixels off its mask is resized: scoring never resamples a mask."""
-        rgb = read_image(self.image)
-        if self.mask is None:
-            return rgb, None
-        truth = read_truth(self.mask, merge_labels=merge_labels)
-        if truth.shape != rgb.shape[:2]:
+        rgb, truth = read_image(self.image), self.truth(merge_labels=merge_labels)
+        if self.mask and truth is not None and truth.shape != rgb.shape[:2]:
             check_fit(self.image, rgb.shape, self.mask, truth.shape)
             rgb = np.asarray(
                 Image.fromarray(rgb).resize(truth.shape[::-1], Image.Resampling.LANCZOS)
@@ -64,16 +76,10 @@ class Sample:
 
     def is_resized(self) -> bool:
         """Whether `read` resizes the picture, from the headers alone. `read` reports bad files."""
-        if self.mask is None:
-            return False
-        with (
-            suppress(InputError),
-            reading(self.image),
-            Image.open(self.image) as image,
-            Image.open(self.mask) as mask,
-        ):
-            sides = sorted(image.size), sorted(mask.size)  # EXIF may yet turn either
-            return sides[0] != sides[1] and _nearly_equal(*sides)
+        with suppress(InputError), reading(self.image):
+            if stated := self.shapes.size if self.shapes else self.mask and _sides(self.mask):
+                sides = sorted(_sides(self.image)), sorted(stated)  # EXIF may yet turn either
+                return sides[0] != sides[1] and _nearly_equal(*sides)
         return False
 
 
@@ -104,7 +110,7 @@ def some_names(paths: Sequence[Path]) -> str:
 def _by_stem(paths: list[Path]) -> dict[str, Path]:
     table: dict[str, Path] = {}
     for path in paths:
-        stem = _MASK_ENDING.sub("", unicodedata.normalize("NFC", path.stem))
+        stem = _MASK_ENDING.sub("", composed(path.stem))
         if table.setdefault(stem, path) != path:
             raise InputError(f"{table[stem]} and {path} have one stem, so they cannot be paired")
     return table
@@ -123,45 +129,88 @@ def pair_folders(first: Path, second: Path) -> list[tuple[Path, Path]]:
     return [(path, right[stem]) for stem, path in left.items()]
 
 
-def _holds_images(folder: Path) -> bool:
+def holds_images(folder: Path) -> bool:
     return folder.is_dir() and any(p.suffix.lower() in IMAGE_SUFFIXES for p in folder.iterdir())
 
 
 def _subfolder(folder: Path, pattern: re.Pattern[str]) -> Path | None:
     named = sorted(p for p in folder.iterdir() if p.is_dir() and pattern.fullmatch(p.name))
-    found = list(filter(_holds_images, named)) or named[:1]  # labels/ may hold boxes, as text
+    found = list(filter(holds_images, named)) or named[:1]  # labels/ may hold boxes, as text
     if len(found) > 1:
         raise InputError(f"cannot choose between {some_names(found)}; keep one of them")
     return found[0] if found else None
 
 
-def _voc_pairs(images: Path, masks: Path) -> list[tuple[Path, Path]]:
-    """VOC keeps every task's pictures in one folder, and only some have masks."""
-    pictures, labels = _by_stem(list_images(images)), _by_stem(list_images(masks))
-    _check_paired(labels, pictures, images)
-    if spare := len(pictures) - len(labels):
+def partners(paths: list[Path], folder: Path, where: Path) -> list[Path]:
+    """For each of `paths`, which are in `where`, the picture of its stem in `folder`. That may
+    hold more: VOC keeps every task's pictures in one folder, and only some have masks."""
+    own, pictures = _by_stem(paths), _by_stem(list_images(folder))
+    _check_paired(own, pictures, folder)
+    if spare := len(pictures) - len(own):
         log.warning(
-            "left out %d of %d images, which have no mask in %s", spare, len(pictures), masks
+            "left out %d of %d images, which have no label in %s", spare, len(pictures), where
         )
-    return [(pictures[stem], mask) for stem, mask in labels.items()]
+    return [pictures[stem] for stem in own]
 
 
-def find_samples(folder: Path, *, labels: bool = True) -> list[Sample]:
-    """A dataset: Imgs/ beside GT/ (or images/ and masks/, and the like), VOC's, or pictures."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder")
+def _mask_pairs(folder: Path) -> list[tuple[Path, Path]]:
+    """Nothing if `folder` has no subfolder of masks."""
+    voc = [folder / name for name in _VOC_MASK_FOLDERS if holds_images(folder / name)]
+    masks = voc[0] if voc else _subfolder(folder, _MASK_FOLDERS)
+    if not masks or not holds_images(masks):
+        return []
     images = _subfolder(folder, _IMAGE_FOLDERS) or folder
-    voc = [folder / name for name in _VOC_MASK_FOLDERS if _holds_images(folder / name)]
-    if labels and voc:
-        pairs = _voc_pairs(images, voc[0])
-    elif labels and (masks := _subfolder(folder, _MASK_FOLDERS)):
-        pairs = pair_folders(images, masks)
-    else:
-        return [Sample(path) for path in list_images(images)]
-    samples = [Sample(*pair) for pair in pairs]
+    if not voc:
+        return pair_folders(images, masks)
+    labels = list_images(masks)
+    return list(zip(partners(labels, images, masks), labels, strict=True))
+
+
+def annotated_samples(
+    path: Path, *, labels: bool = True, split: Split | None = None
+) -> list[Sample]:
+    """Of a COCO or YOLO dataset. Nothing for a folder that is neither."""
+    found = find_annotated(path, labels=labels, split=split)
+    found.sort(key=lambda shapes: natural_order(shapes.image))
+    return [Sample(s.image, s.source, s) if labels else Sample(s.image) for s in found]
+
+
+def _unlabelled(folder: Path) -> list[Sample]:
+    return [Sample(path) for path in list_images(_subfolder(folder, _IMAGE_FOLDERS) or folder)]
+
+
+def _pictures(path: Path, split: Split | None) -> list[Sample]:
+    """Annotations are opened only if the pictures cannot be found without them."""
+    with suppress(InputError, NotADirectoryError):
+        if not files_in(path, *YAML):
+            return _unlabelled(path)
+    return annotated_samples(path, labels=False, split=split)
+
+
+def _labelled(path: Path, split: Split | None) -> list[Sample]:
+    pairs = _mask_pairs(path) if path.is_dir() else []
+    samples = [Sample(*pair) for pair in pairs] or annotated_samples(path, split=split)
     if resized := [sample.image for sample in samples if sample.is_resized()]:
         log.warning(
             "%d of %d images are a few pixels off their masks, and are resized to them: %s",
             *(len(resized), len(samples), some_names(resized)),
         )
     return samples
+
+
+def find_samples(path: Path, *, labels: bool = True, split: Split | None = None) -> list[Sample]:
+    """A dataset: Imgs/ beside GT/ (and the like), VOC's, COCO's, YOLO's, or just pictures.
+
+    `split` is taken from a dataset that has several. Without it, such a dataset is refused.
+    """
+    if not path.exists():
+        raise InputError(f"{path} is not a folder, nor a file of annotations")
+    if samples := (_labelled if labels else _pictures)(path, split):
+        return samples
+    if splits := split_folders(path):
+        return find_samples(choose(path, splits, split), labels=labels)
+    if labels:
+        other_formats.check_none_in(path)
+        if masks := _subfolder(path, _MASK_FOLDERS):
+            raise InputError(f"{masks} holds no images of masks, COCO JSON or YOLO labels")
+    return _unlabelled(path)

@@ -1,0 +1,1 @@
+"""Datasets whose labels are polygons or run lengths: COCO JSON and YOLO text."""
