@@ -1,10 +1,14 @@
-"""Finding the eager model that a bundle was made from."""
+"""Finding the eager model that each bundle was made from."""
 
 import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from mfnet.bundle import Bundle
-from mfnet.errors import CheckpointError
+from mfnet.errors import CheckpointError, InputError
 from mfnet.models.predictor import Predictor
 from mfnet.models.sources import ModelOptions, open_model
 from mfnet.models.user_code import is_factory
@@ -45,3 +49,54 @@ def eager_model(bundle: Bundle, source: str | None, weights: Path | None) -> Pre
             f"{bundle.folder} was made from; name those with --checkpoint, or --model and --weights"
         )
     return model.predictor
+
+
+@dataclass(frozen=True)
+class Family:
+    """The bundles of one model at one size."""
+
+    bundles: list[Bundle]
+    model: Predictor
+    source: str | None  # and `weights`: what `eager_model` needs to find it again
+    weights: Path | None
+    suffix: str  # which tells its eager model and its peers from another family's
+
+
+def _identity(bundle: Bundle) -> str:
+    manifest, origin = bundle.manifest, bundle.manifest.checkpoint
+    interface = {key: value for key, value in manifest.interface.items() if value}
+    return repr((origin["sha256"], origin.get("ema"), manifest.size, interface))
+
+
+def _places(
+    bundle: Bundle, models: Sequence[str], weights: Sequence[Path], alone: bool
+) -> Iterator[tuple[str | None, Path | None]]:
+    """Where its model may be, likeliest first. With one family, what the user names is for it."""
+    if alone:
+        yield from product(models or [None], weights or [None])
+        return
+    own = [name for name in models if name == bundle.manifest.checkpoint["path"]]
+    for source in dict.fromkeys([*own, None, *models]):
+        yield from product([source], [None, *weights] if is_factory(source or "") else [None])
+
+
+def _family(
+    bundles: list[Bundle], models: Sequence[str], weights: Sequence[Path], alone: bool
+) -> Family:
+    errors, suffix = [], "" if alone else f" ({bundles[0].folder})"
+    for place in _places(bundles[0], models, weights, alone):
+        try:
+            return Family(bundles, eager_model(bundles[0], *place), *place, suffix)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def families_of(
+    bundles: Sequence[Bundle], models: Sequence[str], weights: Sequence[Path]
+) -> list[Family]:
+    """`models` and `weights` may be in any order: a bundle knows its own by their checksum."""
+    groups = defaultdict(list)
+    for bundle in bundles:
+        groups[_identity(bundle)].append(bundle)
+    return [_family(group, models, weights, len(groups) == 1) for group in groups.values()]

@@ -1,4 +1,4 @@
-"""`mfnet benchmark`: bundles beside the eager model and the peers, in one run."""
+"""`mfnet benchmark`: bundles beside their eager models and the peers, in one run."""
 
 import copy
 import tempfile
@@ -11,21 +11,21 @@ from typing import Any
 
 import torch
 
-from mfnet.benchmarks import timing
-from mfnet.benchmarks.eager import eager_model
+from mfnet.benchmarks.accuracy import Dataset, judge
+from mfnet.benchmarks.contenders import Contender, time_all
+from mfnet.benchmarks.eager import Family, families_of
 from mfnet.benchmarks.footprint import footprint
 from mfnet.benchmarks.machine import machine
 from mfnet.benchmarks.peers import Peers, check_names
-from mfnet.bundle import Bundle, Manifest
+from mfnet.bundle import Bundle
 from mfnet.engines import cuda, targets
 from mfnet.engines.base import Placement
-from mfnet.errors import BackendUnavailableError, EngineError, InputError
+from mfnet.errors import BackendUnavailableError, EngineError
 from mfnet.export.data import INT8_SAMPLES, distinct_images, fitting_samples
 from mfnet.export.graph.capture import capture
 from mfnet.export.passes.rewrites import rewrite
 from mfnet.export.statistics import layer_outputs
-from mfnet.media.folders import find_samples
-from mfnet.media.images import Pixels, resize_like_authors
+from mfnet.media.images import resize_like_authors
 from mfnet.media.scenes import camouflage_clip
 from mfnet.metrics.scores import PROTOCOL
 from mfnet.models.eager import true_fp32
@@ -34,18 +34,12 @@ from mfnet.parity.budget import Budget
 from mfnet.parity.divergence import first_divergence
 from mfnet.parity.reference import (
     EagerReference,
-    ValidationSample,
-    generated_samples,
-    samples_from_folder,
 )
-from mfnet.parity.verdict import Verdict
 from mfnet.progress import log
 from mfnet.runtime.segmenter import Segmenter, pipeline_for
-from mfnet.timing import in_turns, latencies
 
 REPORT_FORMAT = 1
 FRAME_SHAPE = (1080, 1920)
-_WORST = 4
 
 
 @dataclass(frozen=True)
@@ -54,56 +48,31 @@ class Plan:
     datasets: Sequence[Path] = ()
     peers: list[str] | None = field(default_factory=list)  # None: all of them
     calibration: Path | None = None
-    model: str | None = None  # and `weights`: where the eager model is, if not as recorded
-    weights: Path | None = None
+    models: Sequence[str] = ()  # and `weights`: where eager models are, if not as recorded
+    weights: Sequence[Path] = ()
     seconds: float = 2
     placement: Placement = field(default_factory=Placement)
     find_layer: bool = False
 
 
 @dataclass(frozen=True)
-class _Contender:
-    name: str
-    kind: str  # bundle, eager or peer
-    segmenter: Segmenter
-    budget: Budget
-    facts: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class WorstCase:
-    contender: str
-    sample: ValidationSample
-    drift: float
-    eager: Pixels
-    engine: Pixels
-
-
-@dataclass
 class Results:
     report: dict[str, Any]  # what --json writes
-    verdicts: dict[str, dict[str, Verdict]] = field(default_factory=dict)  # by dataset, contender
-    worst: dict[str, list[WorstCase]] = field(default_factory=dict)  # by dataset
+    datasets: list[Dataset]
 
 
-def _eager_model(bundles: list[Bundle], plan: Plan) -> Predictor:
-    def identity(m: Manifest) -> str:
-        interface = {key: value for key, value in m.interface.items() if value}
-        return repr((m.checkpoint["sha256"], m.checkpoint.get("ema"), m.size, interface))
-
-    if len({identity(bundle.manifest) for bundle in bundles}) > 1:
-        raise InputError("these bundles differ in model or size; benchmark them apart")
-    return eager_model(bundles[0], plan.model, plan.weights)
+def _open(bundle: Bundle, placement: Placement, stack: ExitStack) -> Contender:
+    segmenter = Segmenter(bundle.folder, device=placement.device, threads=placement.threads)
+    stack.enter_context(segmenter)
+    manifest, budget = bundle.manifest, Budget.of(bundle.manifest.parity["budget"])
+    facts = {"precision": manifest.precision, "gmacs": manifest.gmacs}
+    return Contender(str(bundle.folder), "bundle", segmenter, manifest, budget, facts)
 
 
 def _peers(
-    plan: Plan,
-    model: Predictor,
-    bundles: list[Bundle],
-    gpu: bool,
-    stack: ExitStack,
-    skipped: dict[str, str],
-) -> list[_Contender]:
+    plan: Plan, family: Family, gpu: bool, stack: ExitStack, skipped: dict[str, str]
+) -> list[Contender]:
+    model, bundles = family.model, family.bundles
     widest = max((bundle.manifest for bundle in bundles), key=lambda m: m.max_batch)
     size, batch = widest.size, widest.max_batch
 
@@ -124,7 +93,7 @@ def _peers(
     found = []
     for name in dict.fromkeys(["eager", *(catalogue if plan.peers is None else plan.peers)]):
         (precision, make), start = catalogue[name], time.perf_counter()
-        log.info("preparing %s", name)
+        log.info("preparing %s", shown := name + family.suffix)
         try:
             with targets.as_engine_error(f"prepare {name}"):
                 pipeline = pipeline_for(make(), size, batch, precision)
@@ -133,140 +102,86 @@ def _peers(
         except (BackendUnavailableError, EngineError) as error:
             if name in ("eager", *(plan.peers or ())):
                 raise
-            skipped[name] = str(error)
+            skipped[shown] = str(error)
             continue
         facts = {"precision": precision, "build_seconds": time.perf_counter() - start}
         found.append(
-            _Contender(
-                name,
+            Contender(
+                shown,
                 "eager" if name == "eager" else "peer",
                 segmenter,
+                widest,
                 Budget.default(precision),
                 facts,
+                pytorch=name in ("eager", "torch-compile"),
             )
         )
     return found
 
 
-def _batch_sizes(contender: _Contender, any_batch: bool) -> list[int]:
-    if not any_batch:
-        return [1]
-    pipeline = contender.segmenter.pipeline
-    if pipeline.upload_stream is not None:
-        return sorted({min(2**n, pipeline.max_batch) for n in range(7)})
-    # On a CPU, PyTorch gains nothing from a batch, and would compile again for each size.
-    return (
-        [1]
-        if contender.name in ("eager", "torch-compile") and contender.kind != "bundle"
-        else [1, 4]
-    )
-
-
-def _time(contenders: list[_Contender], manifest: Manifest, seconds: float) -> None:
-    size = manifest.size
-    frames = [rgb for rgb, _ in camouflage_clip(7, 4, FRAME_SHAPE)]
-    trials = {
-        (c.name, key): trial
-        for c in contenders
-        for key, trial in timing.trials_of(
-            c.segmenter, frames, size, _batch_sizes(c, manifest.any_batch)
-        ).items()
-    }
-    # Like trials are neighbours, so that the machine has least time to change between them.
-    trials = dict(sorted(trials.items(), key=lambda item: str(item[0][1])))
-    log.info("timing, in turns")
-    samples = in_turns(trials, seconds)
-    for c in contenders:
-        c.facts.update(
-            timing.figures({key: x for (name, key), x in samples.items() if name == c.name})
-        )
-        c.segmenter.pipeline.counters.reset()
-        latencies(lambda c=c: c.segmenter.predict(frames[0]), seconds / 4)  # type: ignore[misc]
-        stats = c.segmenter.stats
-        c.facts["stage_ms"] = {k: 1000 * v / stats.frames for k, v in stats.stage_seconds.items()}
-
-
-def _check_parity(
-    results: Results, name: str, reference: EagerReference, contenders: list[_Contender]
-) -> None:
-    results.verdicts[name], results.worst[name] = {}, []
-    for c in (c for c in contenders if c.kind != "eager"):
-        log.info("parity of %s on %s", c.name, name)
-        verdict = results.verdicts[name][c.name] = reference.verdict(c.segmenter, c.budget)
-        drifts = verdict.changes()["drift"]
-        order = drifts.argsort()[::-1][:_WORST].tolist()
-        worst = [{"image": reference.samples[i].name, "drift": drifts[i]} for i in order]
-        c.facts.setdefault("parity", {})[name] = verdict.record() | {"worst": worst}
-        for i in order if c.kind == "bundle" else ():
-            mask = c.segmenter.predict(reference.samples[i].read()[0])
-            results.worst[name].append(
-                WorstCase(c.name, reference.samples[i], drifts[i], reference.mask(i), mask)
-            )
-
-
-def _footprint(kind: str, bundle: Bundle, plan: Plan, gpu: bool) -> dict[str, Any]:
+def _footprint(kind: str, bundle: Bundle, family: Family, plan: Plan, gpu: bool) -> dict[str, Any]:
     placement = plan.placement
     before = cuda.used_bytes(placement.device) if gpu else 0
-    model = plan.model, str(plan.weights) if plan.weights else None
+    model = family.source, str(family.weights) if family.weights else None
     found = footprint(kind, str(bundle.folder), placement.device, placement.threads, *model)
     used = found.pop("device_used_bytes")
     return found | {"peak_device_mb": None if used is None else (used - before) / 2**20}
 
 
-def _divergence(bundle: Bundle, model: Predictor, worst: WorstCase) -> str:
-    image = resize_like_authors(worst.sample.read()[0], model.size)
+def _divergence(bundle: Bundle, model: Predictor, datasets: list[Dataset]) -> str:
+    cases = (w for dataset in datasets for w in dataset.worst if w.contender == str(bundle.folder))
+    image = resize_like_authors(max(cases, key=lambda w: w.drift).sample.read()[0], model.size)
     return first_divergence(bundle, image, layer_outputs(rewrite(capture(model)), image))
+
+
+def _assess(
+    family: Family, contenders: list[Contender], datasets: list[Dataset], plan: Plan, gpu: bool
+) -> None:
+    """All but speed. `contenders` are the family's bundles, then its eager model and its peers."""
+    model, eager = family.model, contenders[len(family.bundles)]
+    for c in contenders:
+        c.facts.update(eager=eager.name, size=c.manifest.size, engine=c.segmenter.description)
+    reference = copy.deepcopy(model).to(f"cuda:{plan.placement.device or 0}") if gpu else model
+    for dataset in datasets:
+        with true_fp32():
+            masks = EagerReference(reference.mask, dataset.samples)
+        judge(dataset, masks, contenders)
+    kind = "eager-gpu" if gpu else "eager"
+    eager.facts.update(_footprint(kind, family.bundles[0], family, plan, gpu))
+    for bundle, c in zip(family.bundles, contenders, strict=False):
+        c.facts.update(_footprint("bundle", bundle, family, plan, gpu))
+        if plan.find_layer:
+            c.facts["divergence"] = _divergence(bundle, model, datasets)
 
 
 def run(plan: Plan) -> Results:
     bundles = [Bundle.open(path) for path in dict.fromkeys(plan.bundles)]
-    datasets = {str(folder): samples_from_folder(folder) for folder in plan.datasets}
-    model, size, placement = _eager_model(bundles, plan), bundles[0].manifest.size, plan.placement
+    datasets = [Dataset.at(path) for path in dict.fromkeys(plan.datasets)]
+    families, placement = families_of(bundles, plan.models, plan.weights), plan.placement
     if placement.threads:
         torch.set_num_threads(placement.threads)
+    sizes = {bundle.manifest.size for bundle in bundles}
     report: dict[str, Any] = {
         "format": REPORT_FORMAT,
         "machine": machine(placement),
-        "size": size,
+        "size": sizes.pop() if len(sizes) == 1 else None,
         "protocol": PROTOCOL,
-        "resized": {  # how many images were a few pixels off their masks
-            str(folder): sum(sample.is_resized() for sample in find_samples(folder))
-            for folder in plan.datasets
-        },
+        # How many images were a few pixels off their masks.
+        "resized": {d.name: sum(file.is_resized() for file in d.files) for d in datasets},
         "skipped": {},
     }
-    results = Results(report)
+    datasets = datasets or [Dataset.generated()]
     with ExitStack() as stack:
-        contenders = []
-        for bundle in bundles:
-            segmenter = Segmenter(bundle.folder, device=placement.device, threads=placement.threads)
-            manifest = bundle.manifest
-            facts = {"precision": manifest.precision, "gmacs": manifest.gmacs}
-            budget = Budget.of(manifest.parity["budget"])
-            contenders.append(
-                _Contender(
-                    str(bundle.folder), "bundle", stack.enter_context(segmenter), budget, facts
-                )
-            )
-        gpu = any(c.segmenter.pipeline.upload_stream is not None for c in contenders)
-        contenders += _peers(plan, model, bundles, gpu, stack, report["skipped"])
-        _time(contenders, bundles[0].manifest, plan.seconds)
-        reference = copy.deepcopy(model).to(f"cuda:{placement.device or 0}") if gpu else model
-        for name, samples in (datasets or {"generated scenes": generated_samples()}).items():
-            with true_fp32():
-                masks = EagerReference(reference.mask, samples)
-            _check_parity(results, name, masks, contenders)
-        for c in contenders:
-            c.facts["engine"] = c.segmenter.description
-        eager = next(c for c in contenders if c.kind == "eager")
-        eager.facts.update(_footprint("eager-gpu" if gpu else "eager", bundles[0], plan, gpu))
-        for bundle, c in zip(bundles, contenders, strict=False):
-            c.facts.update(_footprint("bundle", bundle, plan, gpu))
-    for bundle, c in zip(bundles, contenders, strict=False) if plan.find_layer else ():
-        worst = [w for found in results.worst.values() for w in found if w.contender == c.name]
-        c.facts["divergence"] = _divergence(bundle, model, max(worst, key=lambda w: w.drift))
+        groups = [[_open(bundle, placement, stack) for bundle in f.bundles] for f in families]
+        gpu = any(c.segmenter.pipeline.upload_stream is not None for g in groups for c in g)
+        for family, group in zip(families, groups, strict=True):
+            group += _peers(plan, family, gpu, stack, report["skipped"])
+        contenders = [c for group in groups for c in group]
+        time_all(contenders, FRAME_SHAPE, plan.seconds)
+        for family, group in zip(families, groups, strict=True):
+            _assess(family, group, datasets, plan, gpu)
     report["contenders"] = [{"name": c.name, "kind": c.kind} | c.facts for c in contenders]
-    return results
+    return Results(report, datasets)
 
 
 def misses(report: dict[str, Any]) -> list[str]:

@@ -22,7 +22,7 @@ def _number(value: float | None, digits: int = 1) -> str:
 
 
 def _speed(rows: list[dict[str, Any]]) -> Table:
-    eager = next(row for row in rows if row["kind"] == "eager")
+    named = {row["name"]: row for row in rows}
     header = ["", "p50 ms", "p95", "p99", "x eager", "images/s", "x eager", "by batch size"]
     return Table(
         "Engine alone",
@@ -31,9 +31,9 @@ def _speed(rows: list[dict[str, Any]]) -> Table:
             [
                 row["name"],
                 *(_number(row["latency_ms"][p]) for p in ("p50", "p95", "p99")),
-                _number(eager["latency_ms"]["p50"] / row["latency_ms"]["p50"], 2),
+                _number(named[row["eager"]]["latency_ms"]["p50"] / row["latency_ms"]["p50"], 2),
                 _number(row["throughput"]),
-                _number(row["throughput"] / eager["throughput"], 2),
+                _number(row["throughput"] / named[row["eager"]]["throughput"], 2),
                 "  ".join(
                     f"{batch}: {rate:.1f}" for batch, rate in row["throughput_by_batch"].items()
                 ),
@@ -63,28 +63,20 @@ def _end_to_end(rows: list[dict[str, Any]]) -> Table:
 
 
 def _parity(dataset: str, rows: list[dict[str, Any]]) -> Table:
-    records = {row["name"]: row["parity"][dataset] for row in rows if "parity" in row}
-    first = next(iter(records.values()))
-    keys, body = list(first["change"]), []
-    if "reference" in first:
-        body.append(
-            [
-                "eager",
-                "reference",
-                "",
-                "",
-                *(_number(first["reference"][k], 4) for k in keys[1:]),
-                "",
-            ]
-        )
-    for name, record in records.items():
+    first = rows[0]["parity"][dataset]
+    keys, body, eager = list(first["change"]), [], None
+    for row in (row for row in rows if "parity" in row):
+        record = row["parity"][dataset]
+        if "reference" in record and row["eager"] != eager:
+            scores = (_number(record["reference"][k], 4) for k in keys[1:])
+            body.append([eager := row["eager"], "reference", "", "", *scores, ""])
         cells = [
             "{:+.4f}\n[{:+.4f}, {:+.4f}]".format(record["change"][k], *record["interval"][k])
             for k in keys
         ]
         body.append(
             [
-                name,
+                row["name"],
                 record["status"],
                 _number(record["overlap"], 3),
                 cells[0].replace("+", ""),
@@ -100,26 +92,74 @@ def _parity(dataset: str, rows: list[dict[str, Any]]) -> Table:
     )
 
 
+def _share(count: int, total: int) -> str:
+    return f"{count} ({count / total:.0%})" if total else ""
+
+
+def _accuracy(dataset: str, rows: list[dict[str, Any]]) -> Table:
+    first = rows[0]["accuracy"][dataset]
+    objects, empty = first["objects"], first["empty_pictures"]
+
+    def counts(record: dict[str, Any]) -> list[str]:
+        return [_share(record["found"], objects), _share(record["false_alarms"], empty)]
+
+    header = ["", "frames/s", "IoU", "Dice", "found", "false alarms"]
+    header += ["best --min-score", "then found", "then false alarms"] if first["best"] else []
+    body = []
+    for row in rows:
+        record = row["accuracy"][dataset]
+        cells = [row["name"], _number(row["end_to_end_throughput"])]
+        cells += [_number(record["iou"], 3), _number(record["dice"], 3), *counts(record)]
+        if best := record["best"]:
+            cells += [_number(best["threshold"], 2), *counts(best)]
+        body.append(cells)
+    title = f"Against the labels of {dataset} ({objects} objects, {empty} empty pictures)"
+    return Table(title, header, body)
+
+
+def _worst(dataset: str, rows: list[dict[str, Any]]) -> Table:
+    def listed(cases: list[dict[str, Any]], key: str) -> str:
+        return "\n".join(f"{case[key]:.2f}  {case['image']}" for case in cases)
+
+    records = {row["name"]: row["accuracy"][dataset] for row in rows if row["kind"] == "bundle"}
+    return Table(
+        f"Worst pictures in {dataset}",
+        ["", "lowest IoU", "false alarms, by score"],
+        [
+            [name, listed(record["worst"], "iou"), listed(record["worst_false_alarms"], "score")]
+            for name, record in records.items()
+        ],
+    )
+
+
 def tables(report: dict[str, Any]) -> list[Table]:
     rows = report["contenders"]
-    return [_speed(rows), _end_to_end(rows), *(_parity(name, rows) for name in rows[0]["parity"])]
+    found = [_speed(rows), _end_to_end(rows), *(_parity(name, rows) for name in rows[0]["parity"])]
+    for name in rows[0].get("accuracy", ()):
+        found += [_accuracy(name, rows), _worst(name, rows)]
+    return found
 
 
 def notes(report: dict[str, Any]) -> list[str]:
     machine, rows = report["machine"], report["contenders"]
     lines = [
-        f"{machine['cpu']}, {machine['threads']} threads, {machine['gpu'] or 'no GPU'}; "
-        f"network input {report['size'][1]} x {report['size'][0]}",
+        f"{machine['cpu']}, {machine['threads']} threads, {machine['gpu'] or 'no GPU'}",
         ", ".join(f"{name} {version}" for name, version in machine["versions"].items()),
-        *(f"{row['name']}: {row['engine']}" for row in rows),
+        *(f"{row['name']}: {row['size'][1]} x {row['size'][0]}, {row['engine']}" for row in rows),
         *(f"{name} was left out: {why}" for name, why in report["skipped"].items()),
         *(f"{row['name']}: {row['divergence']}" for row in rows if "divergence" in row),
     ]
-    for name, record in rows[0]["parity"].items():
-        if record["status"] == "inconclusive":
-            lines.append(
-                f"The checkpoint finds next to nothing in {name}, which so proves nothing."
-            )
+    lines += [
+        f"The model of {row['name']} finds next to nothing in {name}, which so proves no parity."
+        for row in rows
+        for name, record in (row["parity"] if row["kind"] == "bundle" else {}).items()
+        if record["status"] == "inconclusive"
+    ]
+    lines += [
+        f"{name} has no empty pictures; add some to count false alarms and choose --min-score."
+        for name, record in rows[0].get("accuracy", {}).items()
+        if not record["empty_pictures"]
+    ]
     return lines
 
 

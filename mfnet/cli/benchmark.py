@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from mfnet.cli.evaluate import Json
 from mfnet.cli.process import keep_freed_memory
@@ -18,31 +18,44 @@ def _write_json(path: Path | None, report: dict[str, Any]) -> None:
 
 
 def benchmark(
-    bundles: list[Path],
-    data: Annotated[list[Path] | None, Option(help="A dataset for parity; repeatable.")] = None,
+    bundles: Annotated[list[Path], Argument(help="Bundles of any models, sizes and precisions.")],
+    data: Annotated[
+        list[Path] | None,
+        Option(help="Pictures, masks, COCO or YOLO; repeatable. Default: generated scenes."),
+    ] = None,
     clips: Annotated[
         list[Path] | None,
         Option(help="Videos or frame folders, to compare the temporal modes on; repeatable."),
     ] = None,
     still: Annotated[bool, Option("--still", help="With --clips: a still camera too.")] = False,
     peers: Annotated[bool, Option("--peers", help="Time the generic toolchains too.")] = False,
-    peer: Annotated[list[str] | None, Option(help="Just this peer; repeatable.")] = None,
+    peer: Annotated[list[str] | None, Option(help="Time just this peer; repeatable.")] = None,
     calibration: Annotated[Path | None, Option(help="For INT8 peers. Default: a bundle's.")] = None,
     model: Annotated[
-        str | None,
-        Option("--model", "--checkpoint", help="The eager model, if it is code or has moved."),
+        list[str] | None,
+        Option(
+            "--model",
+            "--checkpoint",
+            help="An eager model that is code or has moved; repeatable. Default: the export's.",
+        ),
     ] = None,
-    weights: Annotated[Path | None, Option(help="For a factory. Default: the export's.")] = None,
+    weights: Annotated[
+        list[Path] | None, Option(help="For a factory; repeatable. Default: the export's.")
+    ] = None,
     seconds: Annotated[float, Option(min=0.01, help="For each figure of each contender.")] = 2,
-    device: Annotated[int | None, Option(help="Which GPU.")] = None,
-    threads: Annotated[int | None, Option(min=1, help="For every contender.")] = None,
+    device: Annotated[int | None, Option(help="Which GPU. Default: the first.")] = None,
+    threads: Annotated[int | None, Option(min=1, help="For every contender. Default: all.")] = None,
     json_file: Json = None,
-    html: Annotated[Path | None, Option(help="Write a self-contained report.")] = None,
+    html: Annotated[Path | None, Option(help="Write a report with the worst pictures.")] = None,
     baseline: Annotated[Path | None, Option(help="An earlier --json; fail on regression.")] = None,
     tolerance: Annotated[float, Option(min=0, help="The slowdown that is no regression.")] = 0.15,
     find_layer: Annotated[bool, Option("--find-layer", help="Name where a miss starts.")] = False,
 ) -> None:
-    """Parity and speed of bundles, beside the eager model. Exits 1 on a miss or a regression."""
+    """Compare bundles' speed, parity and accuracy.
+
+    Each is checked against its own eager model, and against the labels if --data has them. Exits 1
+    on a missed budget or a regression.
+    """
     from mfnet.engines.base import Placement
 
     keep_freed_memory()
@@ -67,8 +80,8 @@ def benchmark(
         datasets=data or [],
         peers=peer or (None if peers else []),
         calibration=calibration,
-        model=model,
-        weights=weights,
+        models=model or [],
+        weights=weights or [],
         seconds=seconds,
         placement=placement,
         find_layer=find_layer,

@@ -1,8 +1,8 @@
 """Scores of the answer at probability 0.5, unstretched: overlap, objects found and false alarms.
 
 A detection is a connected region above 0.5 that is not a speck, and its score is its mean
-probability. An object is found if detections cover at least half of it. A false alarm is an empty
-picture with a detection.
+probability. An object is found if detections cover at least half of it, not counting those that are
+nearly all background. A false alarm is an empty picture with a detection.
 """
 
 from collections.abc import Sequence
@@ -20,6 +20,9 @@ LEAST_AREA = 0.0001
 # Leaves and twigs cut an animal's label into pieces. Those closer than this share of the picture's
 # longer side are one object.
 _GAP = 0.01
+# The share of a detection that must lie on objects. A blob over the whole scene finds nothing,
+# while a generous outline of something thin does.
+_LEAST_PRECISION = 0.1
 _THRESHOLDS = np.arange(50, 101) / 100
 
 
@@ -63,6 +66,8 @@ def match(mask: Pixels, truth: Truth) -> Match:
     if not truth.any():
         return Match(iou, [], picture_score(mask))
     labels, scores = _detections(mask, LEAST_AREA)
+    on_objects = np.bincount(labels[truth], minlength=len(scores))
+    scores[on_objects < _LEAST_PRECISION * np.bincount(labels[inside], minlength=len(scores))] = 0
     owners, covering = _object_of_each_pixel(truth), scores[labels[truth]]
     areas = np.bincount(owners)
     # Half of an object is covered down to the median of the scores that lie over it.

@@ -1,12 +1,20 @@
 import copy
 import json
+from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
-from mfnet import InputError
+from mfnet import InputError, Segmenter, export_engine
+from mfnet.benchmarks import suite
 from mfnet.benchmarks.baselines import read, regressions
+from mfnet.benchmarks.page import render_page
+from mfnet.cli.benchmark import benchmark
+from mfnet.errors import MfnetError
+from mfnet.media.folders import find_samples
 from mfnet.models.checkpoint import save_model
-from tests.support.commands import mfnet, refusal
+from tests.support.commands import mfnet
 from tests.support.models import lively_model, write_dataset
 
 MARKUP = "<img src=x onerror=alert(1)> [red]$x^$"
@@ -16,8 +24,9 @@ MARKUP = "<img src=x onerror=alert(1)> [red]$x^$"
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("benchmark")
     save_model(lively_model("cinet", interactions=1), folder / "model")
-    mfnet("export", "model", "--fp32", "--target", "cpu", "-o", MARKUP, cwd=folder)
-    data = write_dataset(folder / "labelled", 3)
+    export_engine(folder / "model", folder / MARKUP, precision="fp32", target="cpu")
+    data = write_dataset(folder / "labelled", 4)
+    Image.new("L", (128, 96)).save(data / "GT/3.png")
     for path in list(data.glob("*/0.*")):
         path.rename(path.with_stem(MARKUP))
     write_dataset(folder / "plain", 8, names=("Imgs",))
@@ -46,10 +55,12 @@ def test_the_report(report):
         assert bundle["parity"]["plain"]["change"]["drift"] < low < parity["change"]["drift"] < high
 
 
-def test_names_stay_text_on_a_page_that_stands_alone(folder):
+def test_names_stay_text_on_a_page_that_stands_alone(folder, report):
     page = (folder / "r.html").read_text()
     assert "<img src=x" not in page and "&lt;img src=x" in page
-    assert page.count("<img ") == page.count('<img src="data:') == 2 + 3 * 5 + 4 * 4
+    alarms = report["contenders"][0]["accuracy"]["labelled"]["false_alarms"]
+    charts, by_drift, by_label = 2, 4 * 5 + 4 * 4, (3 + alarms) * 4
+    assert page.count("<img ") == page.count('<img src="data:') == charts + by_drift + by_label
 
 
 def test_baselines(report):
@@ -73,13 +84,41 @@ def test_an_edited_baseline_is_refused_before_any_work(report, tmp_path):
         read(tmp_path / "old.json")
 
 
-def test_a_regression_fails_the_command(folder, report):
+@pytest.fixture
+def in_process(folder, monkeypatch):
+    """Without the new processes that measure memory, which the command's own run has covered."""
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(suite, "footprint", lambda *_: {"device_used_bytes": None})
+
+
+def test_models_and_sizes_are_compared_each_with_its_own_eager(in_process, built_in_bundle):
+    bundles = [Path(MARKUP), built_in_bundle]
+    plan = suite.Plan(bundles, [Path("labelled")], models=["model"], seconds=0.01)
+    results = suite.run(plan)
+    rows = results.report["contenders"]
+    assert [row["name"] for row in rows[1::2]] == [f"eager ({bundle})" for bundle in bundles]
+    assert [row["size"] for row in rows] == [(64, 64)] * 2 + [(192, 192)] * 2
+    for bundle, row, eager in zip(bundles, rows[::2], rows[1::2], strict=True):
+        assert row["eager"] == eager["name"] and row["parity"]["labelled"]["change"]["drift"] < 1e-3
+        with Segmenter(bundle) as segmenter:
+            pairs = [sample.read() for sample in find_samples(Path("labelled"))]
+            masks = [(segmenter.predict(rgb) > 127, truth) for rgb, truth in pairs if truth.any()]
+        ious = [(mask & truth).sum() / (mask | truth).sum() for mask, truth in masks]
+        accuracy = row["accuracy"]["labelled"]
+        assert (accuracy["objects"], accuracy["empty_pictures"]) == (3, 1)
+        assert accuracy["iou"] == pytest.approx(np.mean(ious), abs=1e-3)
+        assert [case["iou"] for case in accuracy["worst"]] == pytest.approx(sorted(ious), abs=1e-3)
+        assert eager["accuracy"]["labelled"]["iou"] == pytest.approx(accuracy["iou"], abs=0.01)
+    assert f"eager ({built_in_bundle})" in render_page(results)
+
+
+def test_a_regression_fails_the_command(in_process, folder, report):
     report["contenders"][0]["throughput"] = 1e9
     (folder / "old.json").write_text(json.dumps(report))
-    assert "throughput fell" in refusal(
-        "benchmark", MARKUP, "--seconds", 0.01, "--baseline", "old.json", cwd=folder
-    )
+    with pytest.raises(MfnetError, match="throughput fell"):
+        benchmark([Path(MARKUP)], [Path("labelled")], seconds=0.01, baseline=Path("old.json"))
 
 
-def test_the_wrong_checkpoint_is_refused(folder):
-    assert "--checkpoint" in refusal("benchmark", MARKUP, "--checkpoint", "mfnet-s", cwd=folder)
+def test_the_wrong_checkpoint_is_refused(in_process):
+    with pytest.raises(InputError, match="--checkpoint"):
+        benchmark([Path(MARKUP)], model=["mfnet-s"])

@@ -21,6 +21,10 @@ def test_an_object_is_found_by_half_of_it():
     assert found.dice == pytest.approx(20_000 / 30_100)
 
 
+def test_a_blob_over_everything_finds_nothing():
+    assert match(drawn((0, 0, 500, 400, 255)), drawn((0, 0, 100, 100, 1)) > 0).objects == [0]
+
+
 def test_a_twig_does_not_make_two_objects_nor_a_stray_pixel_one():
     truth = drawn((0, 0, 100, 100, 1), (103, 0, 150, 100, 1), (300, 300, 301, 301, 1)) > 0
     assert match(truth * np.uint8(255), truth).objects == [1]
