@@ -10,7 +10,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from mfnet.media.images import Floats, Pixels, Size
 
@@ -25,7 +24,9 @@ _WORTH_TILING = 0.5  # a pixel costs twice as much in a tile as in one resize of
 class _Axis:
     starts: Any  # each tile's first pixel; the last tile overlaps its neighbour
     firsts: Any  # the first logit of each tile's patch
+    reads: Any  # tiles x logits: all those of each patch
     weights: Floats  # tiles x pixels x logits
+    halving: Floats  # half of the weights, as tiles x logits x pixels
 
 
 @lru_cache(maxsize=32)
@@ -37,8 +38,15 @@ def _axis(logits: int, pixels: int, start: int, stop: int) -> _Axis:
     places = (centres * logits / pixels - 0.5).clip(0, logits - 1)
     reach = min(logits, int(np.ceil((side - 1) * logits / pixels)) + 2)
     firsts = np.minimum(places[:, 0].astype(int), logits - reach)
-    distances = np.abs((places - firsts[:, None])[..., None] - np.arange(reach))
-    return _Axis(starts, firsts, np.maximum(1 - distances, 0).astype(np.float32))
+    reads = firsts[:, None] + np.arange(reach)
+    weights = np.maximum(1 - np.abs(places[:, :, None] - reads[:, None]), 0).astype(np.float32)
+    return _Axis(starts, firsts, reads, weights, np.ascontiguousarray(weights.mT / 2))
+
+
+def _windows(dense: Any, height: int, width: int) -> Any:
+    """NumPy's `sliding_window_view` without its checks, which take a tenth of a mask's time."""
+    places = len(dense) - height + 1, dense.shape[1] - width + 1
+    return np.ndarray((*places, height, width), dense.dtype, dense, strides=dense.strides * 2)
 
 
 def _levels(halves: Any) -> Pixels:
@@ -56,18 +64,16 @@ def enlarge(logits: Floats, shape: Size, box: Box) -> Pixels:
     down = _axis(logits.shape[0], shape[0], top, bottom)
     across = _axis(logits.shape[1], shape[1], left, right)
     (height, tall), (width, wide) = down.weights.shape[1:], across.weights.shape[1:]
-    hot = (logits > ZERO_BELOW).view(np.uint8)
-    near = cv2.dilate(hot, np.ones((tall, wide), np.uint8), anchor=(0, 0))
-    rows, columns = np.nonzero(near[np.ix_(down.firsts, across.firsts)])
+    hot_bands = (logits > ZERO_BELOW)[down.reads].any(axis=1)
+    rows, columns = hot_bands[:, across.reads].any(axis=2).nonzero()
     if size == shape and len(rows) * height * width > _WORTH_TILING * shape[0] * shape[1]:
         return _levels(cv2.resize(logits * np.float32(0.5), shape[::-1]))
 
     mask = np.zeros(size, np.uint8)
-    patches = sliding_window_view(logits, (tall, wide))
-    tiles = sliding_window_view(mask, (height, width), writeable=True)
-    halving = np.ascontiguousarray(across.weights.transpose(0, 2, 1)) * np.float32(0.5)
+    patches = _windows(np.ascontiguousarray(logits), tall, wide)
+    tiles = _windows(mask, height, width)
     for first in range(0, len(rows), _TILES_AT_ONCE):
         y, x = rows[first : first + _TILES_AT_ONCE], columns[first : first + _TILES_AT_ONCE]
-        halves = down.weights[y] @ patches[down.firsts[y], across.firsts[x]] @ halving[x]
+        halves = down.weights[y] @ patches[down.firsts[y], across.firsts[x]] @ across.halving[x]
         tiles[down.starts[y], across.starts[x]] = _levels(halves)
     return mask

@@ -36,7 +36,8 @@ class Reader:
     """Reads at most `room` frames that have not been answered.
 
     While `threaded()` is true, the source is called on one helper thread, so that answers can be
-    given while it blocks. A read starts only when the caller is waiting for an answer.
+    given while it blocks. A read is started before each answer is given, or the engine would run
+    dry while a slow caller worked through the finished ones.
     Otherwise, if the source is `live`, each frame is answered before the next is read.
     """
 
@@ -114,14 +115,16 @@ class Reader:
         answers, given, process = self._answers, 0, os.getpid()
         try:
             while True:
-                idle = self._asked == self._read
-                room = 1 if self._live and not self._threaded() else self._room
-                if answers and answers[0].needs.done():
+                idle, threaded = self._asked == self._read, self._threaded()
+                room = 1 if self._live and not threaded else self._room
+                can_read = idle and self._end is None and self._read - given < room
+                ready = bool(answers) and answers[0].needs.done()
+                if can_read and (threaded or not ready):
+                    self._ask()
+                elif ready:
                     given += 1
                     yield answers.popleft().finish()
                     check_not_inherited(process)
-                elif idle and self._end is None and self._read - given < room:
-                    self._ask()
                 elif answers or not idle:
                     self._news.get()
                 elif isinstance(self._end, StopIteration):

@@ -11,22 +11,32 @@ from mfnet.media.images import Pixels, Size
 from mfnet.runtime.frames import Frame
 from mfnet.runtime.yuv import Planes
 
+_BILINEAR = simd.ResizeOptions(resize_alg=simd.ResizeAlg.convolution(simd.FilterType.bilinear))
+_CACHED_BYTES = 10_000_000  # a 4K frame's luma; more would have left the cache before its turn
+
 
 def _resize(rows: Pixels, mode: str, height: int, width: int) -> Pixels:
     """Pillow's antialiased bilinear filter, several times as fast, between dense arrays."""
-    options = simd.ResizeOptions(resize_alg=simd.ResizeAlg.convolution(simd.FilterType.bilinear))
     resized = np.empty((height, width, *rows.shape[2:]), np.uint8)
     source, target = (  # views, not copies
         Image.frombuffer(mode, (array.shape[1], len(array)), array, "raw", mode, 0, 1)
         for array in (rows, resized)
     )
-    simd.Resizer().resize_pil(source, target, options)
+    simd.Resizer().resize_pil(source, target, _BILINEAR)
     return resized
 
 
+def _fetched(pixels: Pixels) -> Pixels:
+    """Dense, and in the processor's cache. The resizer reads several rows at once, which the
+    processor does not foresee: a decoder's plane takes a third as long after one pass in order."""
+    if pixels.flags.c_contiguous and pixels.size <= _CACHED_BYTES:
+        pixels.max()
+    return np.ascontiguousarray(pixels)
+
+
 def _shorten(pixels: Pixels, height: int) -> Pixels:
-    """Mixes rows, which needs no knowledge of what is in them and runs at the memory's speed."""
-    rows = np.ascontiguousarray(pixels).reshape(len(pixels), -1)
+    """Mixes rows, which needs no knowledge of what is in them."""
+    rows = pixels.reshape(len(pixels), -1)
     return _resize(rows, "L", height, rows.shape[1]).reshape(height, *pixels.shape[1:])
 
 
@@ -49,14 +59,14 @@ def shrink(pixels: Pixels, size: Size, *, rows_first: bool) -> Pixels:
     if pixels.shape[:2] == size:
         return pixels.copy()
     if rows_first:
-        return _narrow(_shorten(pixels, size[0]), size[1])
+        return _narrow(_shorten(_fetched(pixels), size[0]), size[1])
     return _shorten(_narrow(pixels, size[1]), size[0])
 
 
 def _shrink_planes(planes: Planes, size: Size) -> Pixels:
     """Colour conversion is linear, so it can wait until the picture is small."""
-    shortened = [_shorten(plane, size[0]) for plane in planes.arrays]
-    channels: list[Any] = [channel for plane in shortened for channel in cv2.split(plane)]
+    luma, *chroma = (_shorten(_fetched(plane), size[0]) for plane in planes.arrays)
+    channels: list[Any] = [luma, *(chroma if len(chroma) == 2 else cv2.split(chroma[0]))]
     return planes.rgb([_narrow(channel, size[1]) for channel in channels])
 
 
