@@ -13,11 +13,17 @@ Json = Annotated[Path | None, Option("--json", help="Also write the figures to t
 
 
 def evaluate(
-    folders: Annotated[list[Path], Argument(metavar="PRED_DIR... GT_DIR")],
+    folders: Annotated[
+        list[Path],
+        Argument(
+            metavar="PRED_DIR... GT_DIR",
+            help="Folders of maps, then a folder of masks or a labelled dataset.",
+        ),
+    ],
     json_file: Json = None,
     merge_labels: Annotated[bool, Option(help="Every non-zero label is foreground.")] = False,
 ) -> None:
-    """Score one or more folders of maps against their masks."""
+    """Score folders of maps against their labels."""
     from mfnet.metrics.evaluate import evaluate_folders
     from mfnet.metrics.scores import PROTOCOL
 

@@ -25,7 +25,9 @@ def _state(backend: "Backend", *, any_gpu: bool) -> str:
     return f"needs a GPU{why}"
 
 
-def info(bundle: Annotated[Path | None, Argument()] = None) -> None:
+def info(
+    bundle: Annotated[Path | None, Argument(help="A bundle. Default: this machine.")] = None,
+) -> None:
     """What this machine can run, or what a bundle holds."""
     from mfnet.bundle import Bundle
     from mfnet.engines import cuda, nvidia, targets

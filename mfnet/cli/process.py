@@ -8,8 +8,6 @@ import sys
 import threading
 from collections.abc import Callable
 
-import typer
-
 from mfnet.errors import MfnetError
 from mfnet.progress import log
 
@@ -41,7 +39,7 @@ def stop_on_signals() -> threading.Event:
     return stop
 
 
-def run(app: typer.Typer) -> None:
+def run(app: Callable[[], object]) -> None:
     """Run a command. A failure that the user can mend is one line and exit status 1."""
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
