@@ -73,7 +73,7 @@ def _places(
 ) -> Iterator[tuple[str | None, Path | None]]:
     """Where its model may be, likeliest first. With one family, what the user names is for it."""
     if alone:
-        yield from product(models or [None], weights or [None])
+        yield from product(models or (None,), weights or (None,))
         return
     own = [name for name in models if name == bundle.manifest.checkpoint["path"]]
     for source in dict.fromkeys([*own, None, *models]):
