@@ -15,7 +15,7 @@ def frames(capture: cv2.VideoCapture) -> Iterator[np.ndarray]:
 
 
 with mfnet.Segmenter(sys.argv[1]) as segmenter:
-    masks = segmenter.stream(frames(cv2.VideoCapture(sys.argv[2])), format="bgr")
-    for index, mask in enumerate(masks):
-        regions = mfnet.find_regions(mask, min_area_pixels=50)
+    found = segmenter.stream(frames(cv2.VideoCapture(sys.argv[2])), format="bgr", lazy=True)
+    for index, prediction in enumerate(found):
+        regions = prediction.regions()
         print(index, regions[0].box if regions else "nothing")

@@ -23,7 +23,7 @@ def load(path: Path) -> Entry | None:
         try:
             content = json.loads(text := path.read_bytes())
         except ValueError:
-            if b'"images"' in text or b'"annotations"' in text:
+            if not text or b'"images"' in text or b'"annotations"' in text:
                 raise
             return None
     is_coco = isinstance(content, dict) and {"images", "annotations"} <= content.keys()
