@@ -30,7 +30,8 @@ class ValidationSample:
 
 
 def samples_from_folder(folder: Path) -> list[ValidationSample]:
-    return [ValidationSample(sample.image.name, sample.read) for sample in find_samples(folder)]
+    samples = find_samples(folder, split="val")
+    return [ValidationSample(sample.image.name, sample.read) for sample in samples]
 
 
 def generated_samples(count: int = GENERATED) -> list[ValidationSample]:
@@ -74,7 +75,8 @@ class EagerReference:
             rgb, truth = sample.read()
             mask = eager(rgb)
             means.append(mask.mean() / 255)
-            if truth is None:
+            # The scores stretch a map, which in an empty scene makes a picture of its rounding.
+            if truth is None or not truth.any():
                 self._answers.append((_Packed.of(mask), None, None))
             else:
                 self._answers.append((_Packed.of(mask), _Packed.of(truth), Scorer(truth)(mask)))

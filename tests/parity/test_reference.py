@@ -36,6 +36,17 @@ def verdict(reference, folder, precision):
         return reference.verdict(segmenter, Budget.default(precision))
 
 
+def test_rounding_in_an_empty_scene_is_no_miss():
+    rgb, truth = camouflage_scene(0)
+    blank = np.zeros(truth.shape, np.uint8)
+    exact, rounded = [(truth > 0) * np.uint8(255), blank], blank.copy()
+    rounded[::20] = 1
+    samples = [ValidationSample("", lambda mask=mask: (rgb, mask > 0)) for mask in exact]
+    answers = iter(exact)
+    reference = EagerReference(lambda _: next(answers), samples)
+    assert reference.compare([exact[0], rounded], Budget.default("fp32")).status == "pass"
+
+
 def test_a_sound_bundle_passes(reference, built_in_bundle):
     assert verdict(reference, built_in_bundle, "fp32").status == "pass"
 
