@@ -27,7 +27,9 @@ class Scene:
     windows: list[Window]  # each object's own picture, as it was pasted
 
 
-def _paste(canvas: Pixels, picture: Pixels, top: int, left: int, keep: Truth | None = None) -> Window:
+def _paste(
+    canvas: Pixels, picture: Pixels, top: int, left: int, keep: Truth | None = None
+) -> Window:
     """It takes on the mean colour of what it covers, so that it does not stand out as an object
     itself. It fades out towards its edges, except where `keep` is true."""
     height, width = picture.shape[:2]
@@ -54,7 +56,7 @@ def ground(samples: Sequence[Labelled], rng: np.random.Generator, shape: Size = 
     canvas = np.full((shape[0] + 2 * _PATCH, shape[1] + 2 * _PATCH, 3), cv2.mean(rgb)[:3], np.uint8)
     for top in range(0, shape[0] + _PATCH, _PATCH_STEP):
         for left in range(0, shape[1] + _PATCH, _PATCH_STEP):
-            patch = np.rot90(patches[rng.integers(len(patches))], rng.integers(4))
+            patch = np.rot90(patches[rng.integers(len(patches))], int(rng.integers(4)))
             _paste(canvas, np.ascontiguousarray(patch), top, left)
     return canvas[_PATCH:-_PATCH, _PATCH:-_PATCH].copy()
 
@@ -83,7 +85,7 @@ def scene(samples: Sequence[Labelled], rng: np.random.Generator, shape: Size = S
     order = np.resize(rng.permutation(len(samples)), _CELLS)
     for (row, column), index in np.ndenumerate(order):
         area = truth.size * np.exp(rng.uniform(*np.log(SHARES)))
-        picture, label = _scaled(samples[index], area, room)
+        picture, label = _scaled(samples[int(index)], area, room)
         top = row * room[0] + rng.integers(room[0] - label.shape[0] + 1)
         left = column * room[1] + rng.integers(room[1] - label.shape[1] + 1)
         windows.append(_paste(rgb, picture, top, left, label))

@@ -1,4 +1,4 @@
-"""What `mfnet predict` and `mfnet video` share: running many inputs into a folder."""
+"""What `mfnet predict` and `mfnet video` share: options, and running many inputs."""
 
 from contextlib import closing
 from dataclasses import dataclass
@@ -6,22 +6,39 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
+from mfnet.errors import InputError
 from mfnet.progress import log, progress
 
 if TYPE_CHECKING:
     from mfnet.jobs.batch import Outcomes
     from mfnet.jobs.cluster import Work
-    from mfnet.jobs.files import Job
+    from mfnet.jobs.detections import DetectionsFile
+    from mfnet.jobs.files import Job, Selection
+    from mfnet.jobs.folder import OutputFolder
 
-Device = Annotated[int | None, Option(help="Which GPU.")]
+BundleFolder = Annotated[Path, Argument(help="The folder that export-engine wrote.")]
+Detections = Annotated[
+    Path | None, Option(help="A .jsonl or .csv file for every picture's boxes, areas and scores.")
+]
+MinScore = Annotated[
+    float, Option(min=0, max=1, help="Leave out detections whose mean probability is lower.")
+]
+MinArea = Annotated[
+    int | None,
+    Option(min=1, help="Leave out detections of fewer pixels. Default: 0.01% of the picture."),
+]
+Device = Annotated[int | None, Option(help="Which GPU. Default: the first.")]
 Threads = Annotated[int | None, Option(help="CPU threads for the engine. Default: all.")]
 Ray = Annotated[bool, Option("--ray", help="Spread the inputs over Ray actors.")]
 Address = Annotated[str | None, Option(help="A Ray cluster. Default: start a local one.")]
-Actors = Annotated[int | None, Option(min=1, help="Default: one a GPU, or one to four cores.")]
+Actors = Annotated[
+    int | None,
+    Option(min=1, help="How many Ray actors. Default: one a GPU, or one for every four cores."),
+]
 Overwrite = Annotated[
-    bool, Option("--overwrite", help="Replace files in the output folder that are not ours.")
+    bool, Option("--overwrite", help="Replace outputs that are not ours, or were edited.")
 ]
 
 
@@ -62,23 +79,64 @@ class Workers:
                 yield from work(segmenter, jobs)
 
 
+@dataclass(frozen=True)
+class Outputs:
+    """Where the results go. Each has the settings that would give other results."""
+
+    folder: Path | None
+    folder_settings: object
+    detections: Path | None
+    detections_settings: object
+    overwrite: bool
+    keep_parts: bool = False
+
+    def _recipe(self, bundle: Path, settings: object) -> str:
+        from mfnet.bundle import Bundle
+
+        return repr([Bundle.open(bundle).manifest.files, settings])
+
+    def open_folder(self, bundle: Path) -> "OutputFolder | None":
+        from mfnet.jobs.folder import OutputFolder
+
+        if self.folder is None:
+            return None
+        recipe = self._recipe(bundle, self.folder_settings)
+        return OutputFolder(
+            self.folder, recipe, overwrite=self.overwrite, keep_parts=self.keep_parts
+        )
+
+    def open_detections(self, bundle: Path, jobs: list["Job"]) -> "DetectionsFile | None":
+        from mfnet.jobs.detections import DetectionsFile
+
+        if self.detections is None:
+            return None
+        recipe = self._recipe(bundle, self.detections_settings)
+        return DetectionsFile(self.detections, jobs, recipe, overwrite=self.overwrite)
+
+
+def selection_for(
+    output: object, detections: Path | None, min_score: float, min_area: int | None
+) -> "Selection | None":
+    """None if no detections are wanted."""
+    from mfnet.jobs.files import Selection
+
+    if detections:
+        return Selection(float(min_score), min_area)
+    if output is None:
+        raise InputError("there is nothing to write; give -o, --detections FILE.csv, or both")
+    if min_score or min_area:
+        raise InputError("--min-score and --min-area choose detections; add --detections FILE.csv")
+    return None
+
+
 def run_batch(
-    workers: Workers,
-    jobs: list["Job"],
-    folder: Path,
-    work: "Work",
-    *,
-    settings: object,
-    share: int,
-    overwrite: bool,
-    keep_parts: bool = False,
+    workers: Workers, jobs: list["Job"], outputs: Outputs, work: "Work", *, share: int
 ) -> bool:
-    """Whether every job is now done. Other `settings` would give other outputs."""
-    from mfnet.bundle import Bundle
+    """Whether every job is now done."""
     from mfnet.jobs.batch import Batch
 
-    recipe = repr([Bundle.open(workers.bundle).manifest.files, settings])
-    batch = Batch(jobs, folder, recipe, overwrite=overwrite, keep_parts=keep_parts)
+    bundle = workers.bundle
+    batch = Batch(jobs, outputs.open_folder(bundle), outputs.open_detections(bundle, jobs))
     written = failed = 0
     with closing(batch.run(partial(workers.outcomes, work, share))) as outcomes:
         for outcome in progress(outcomes, "files", len(batch.remaining)):
@@ -91,5 +149,7 @@ def run_batch(
                 written += 1
     counts = {"already done": len(jobs) - len(batch.remaining), "failed": failed}
     rest = "".join(f", {count} {label}" for label, count in counts.items() if count)
-    print(f"wrote {written} of {len(jobs)} to {folder}{rest}")
+    pictures = jobs[0].output if len(jobs) == 1 else outputs.folder
+    places = " and ".join(str(place) for place in (pictures, outputs.detections) if place)
+    print(f"wrote {written} of {len(jobs)} to {places}{rest}")
     return written == len(batch.remaining)

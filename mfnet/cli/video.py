@@ -9,14 +9,29 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from mfnet.cli.batch import Actors, Address, Device, Overwrite, Ray, Threads, Workers, run_batch
+from mfnet.cli.batch import (
+    Actors,
+    Address,
+    BundleFolder,
+    Detections,
+    Device,
+    MinArea,
+    MinScore,
+    Outputs,
+    Overwrite,
+    Ray,
+    Threads,
+    Workers,
+    run_batch,
+    selection_for,
+)
 from mfnet.cli.process import INTERRUPTED, stop_on_signals
 from mfnet.errors import InputError
 from mfnet.files import partial_name
 from mfnet.progress import log
 
 if TYPE_CHECKING:
-    from mfnet.jobs.video import VideoOptions
+    from mfnet.jobs.video import Output, VideoOptions
     from mfnet.media.video.source import Source
 
 Preset = Literal["ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow"]
@@ -31,50 +46,61 @@ def _rate(text: str) -> Fraction:
     raise InputError(f"--fps is {text}; give a rate up to 1000, such as 25 or 30000/1001")
 
 
-def _into_folder(
-    workers: Workers, inputs: list[str], folder: Path, options: "VideoOptions", overwrite: bool
-) -> None:
+def _many(workers: Workers, inputs: list[str], outputs: Outputs, options: "VideoOptions") -> None:
     from mfnet.jobs.files import plan_jobs
     from mfnet.jobs.video import video_files
 
     if any("://" in name or name == "-" for name in inputs):
         raise InputError("a URL or - is recorded alone, to a file, as in -o camera.mp4")
     suffix = ".mov" if options.render == "cutout" else ".mp4"
-    jobs = plan_jobs({Path(name): Path() for name in inputs}, folder, suffix)
+    jobs = plan_jobs({Path(name): Path() for name in inputs}, outputs.folder, suffix)
     stop = None if workers.on_ray else stop_on_signals()
     work = partial(video_files, options=options, stop=stop)
-    done = run_batch(
-        workers,
-        jobs,
-        folder,
-        work,
-        settings=options.settings,
-        share=1,
-        overwrite=overwrite,
-        keep_parts=True,
-    )
-    if not done:
+    if not run_batch(workers, jobs, outputs, work, share=1):
         raise Exit(INTERRUPTED if stop and stop.is_set() else 1)
 
 
-def _into_file(
-    workers: Workers, open_input: Callable[[], "Source"], path: Path | None, options: "VideoOptions"
+def _one(
+    workers: Workers,
+    name: str,
+    open_input: Callable[[], "Source"],
+    output: "Output",
+    outputs: Outputs,
+    options: "VideoOptions",
 ) -> None:
+    from mfnet.jobs.recorder import Recorder, RunningRows, job_for
     from mfnet.jobs.video import process_video
     from mfnet.runtime.segmenter import Segmenter
 
+    path = output if isinstance(output, Path) else None
+    job = job_for(name, path)
+    detections = outputs.open_detections(workers.bundle, [job])
+    if detections and detections.is_done(job):
+        detections.finish()
+        if not output:
+            log.info("%s is already done", outputs.detections)
+            return
+    rows = recorder = None
+    if detections and options.selection and not detections.is_done(job):
+        rows = RunningRows(detections, job)
+        recorder = Recorder(job, options.selection, rows.add)
     # A file that is already there gives way only to a complete result.
-    written = partial_name(path, hidden=False) if path and os.path.lexists(path) else path
+    draft = partial_name(path, hidden=False) if path and os.path.lexists(path) else None
     with Segmenter(workers.bundle, device=workers.device, threads=workers.threads) as segmenter:
-        source = open_input()
-        result = process_video(segmenter, source, written, options, stop_on_signals())
-    if path and written and result.complete:
-        written = written.replace(path)
+        source, stop = open_input(), stop_on_signals()
+        result = process_video(segmenter, source, draft or output, options, stop, recorder)
+    if path and draft and result.complete:
+        draft.replace(path)
+        draft = None
+    if rows:
+        rows.flush(finished=result.complete)
     for note in result.notes:
         log.info("%s", note)
+    pictures = "stdout" if output == "-" else draft or output
+    places = " and ".join(str(place) for place in (pictures, outputs.detections) if place)
     lost = f", dropped {result.dropped}, gaps {result.gaps}" if source.live else ""
-    kept = f"; {path} is left as it was" if written != path else ""
-    log.info("wrote %d frames to %s%s%s", result.frames, written or "stdout", lost, kept)
+    kept = f"; {path} is left as it was" if draft else ""
+    log.info("wrote %d frames to %s%s%s", result.frames, places, lost, kept)
     if result.interrupted:
         raise Exit(INTERRUPTED)
     if result.problem:
@@ -82,12 +108,19 @@ def _into_file(
 
 
 def video(
-    bundle: Path,
+    bundle: BundleFolder,
     inputs: Annotated[list[str], Argument(help="Files, frame folders, a camera, a URL, or -.")],
-    output: Annotated[str, Option("--output", "-o", help="A file or -; for many, a folder.")],
-    render: Annotated[
-        Literal["overlay", "mask", "cutout"] | None, Option(help="Default: overlay; on -, mask.")
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", help="A video file to write, or -; for many, a folder."),
     ] = None,
+    render: Annotated[
+        Literal["overlay", "mask", "cutout"] | None,
+        Option(help="What -o shows. Default: overlay; on -, mask."),
+    ] = None,
+    detections: Detections = None,
+    min_score: MinScore = 0,
+    min_area: MinArea = None,
     temporal: Annotated[
         Literal["off", "smooth", "fast"],
         Option(help="smooth removes flicker; fast also runs the network on key frames only."),
@@ -97,9 +130,17 @@ def video(
     codecs: Annotated[
         Literal["auto", "software"], Option(help="auto uses NVDEC and NVENC where they open.")
     ] = "auto",
-    fps: Annotated[str, Option(help="For frame folders and raw frames.")] = "30",
-    frame_size: Annotated[str | None, Option(help="Of raw rgb24 frames, as 1920x1080.")] = None,
-    input_format: Annotated[str | None, Option(help="A camera's, e.g. avfoundation.")] = None,
+    fps: Annotated[str, Option(help="The frame rate of frame folders and raw frames.")] = "30",
+    frame_size: Annotated[
+        str | None,
+        Option(help="The size of raw rgb24 frames on -, as 1920x1080. Default: none; - needs it."),
+    ] = None,
+    input_format: Annotated[
+        str | None,
+        Option(
+            help="FFmpeg's name for a camera's format, as avfoundation. Default: from the input."
+        ),
+    ] = None,
     reconnect: Annotated[
         float, Option(min=0, help="Seconds to keep trying a live source that breaks off, or inf.")
     ] = 60,
@@ -110,7 +151,7 @@ def video(
     ray_address: Address = None,
     actors: Actors = None,
 ) -> None:
-    """Render each frame's mask, keeping timestamps and audio. Ctrl-C leaves a playable file."""
+    """Write a video's overlay, masks or tracked detections. Ctrl-C leaves a playable file."""
     from mfnet.jobs.files import identity
     from mfnet.jobs.video import VideoOptions
     from mfnet.media.video.inputs import open_source
@@ -120,12 +161,17 @@ def video(
     # A Ray actor sees only its own card, as number 0.
     gpu = None if codecs == "software" else 0 if workers.on_ray else device or 0
     kind = render or ("mask" if output == "-" else "overlay")
-    options = VideoOptions(kind, preset, crf, _rate(fps), gpu, temporal)
-    path = None if output == "-" else Path(output)
+    selection = selection_for(output, detections, min_score, min_area)
+    if render and output is None:
+        raise InputError("--render chooses what -o shows; add -o")
+    options = VideoOptions(kind, preset, crf, _rate(fps), gpu, temporal, selection)
+    path = None if output in (None, "-") else Path(str(output))
+    seen_as = temporal, options.rate, selection
+    outputs = Outputs(path, options.settings, detections, seen_as, overwrite, keep_parts=True)
     if len(inputs) > 1 or workers.on_ray or (path and path.is_dir()):
-        if path is None or (path.suffix and not path.is_dir()):
+        if output == "-" or (path and path.suffix and not path.is_dir()):
             raise InputError("with several inputs or --ray, -o is a folder")
-        _into_folder(workers, inputs, path, options, overwrite)
+        _many(workers, inputs, outputs, options)
         return
     if path:
         check_output(path, kind)
@@ -140,4 +186,4 @@ def video(
         gpu=gpu,
         reconnect_seconds=reconnect,
     )
-    _into_file(workers, open_input, path, options)
+    _one(workers, inputs[0], open_input, "-" if output == "-" else path, outputs, options)

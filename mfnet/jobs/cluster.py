@@ -106,7 +106,7 @@ def _connected(address: str | None, device: int | None) -> Iterator[list[dict[st
 
 
 def _absolute(job: Job) -> Job:
-    return replace(job, source=job.source.absolute(), output=job.output.absolute())
+    return replace(job, source=job.source.absolute(), output=job.output and job.output.absolute())
 
 
 def _share_out(

@@ -3,20 +3,40 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
-from mfnet.jobs.files import Job, Outcome
-from mfnet.media.images import Size, read_image, write_png
+from mfnet.jobs.files import Job, Outcome, Selection
+from mfnet.jobs.search import is_video
+from mfnet.media.images import Pixels, read_image, write_png
 from mfnet.media.jpeg import read_reduced
+from mfnet.media.photos import write_rendering
+from mfnet.media.render import Render
+from mfnet.runtime.prediction import Prediction
+from mfnet.runtime.records import Record
 from mfnet.runtime.segmenter import Segmenter
 
 # An image takes about 10 bytes a pixel on its way through, so this is about 1 GB.
 _PIXELS_AT_ONCE = 100_000_000
 # A JPEG's own reduction is a box filter. At twice the network's size it hardly shows.
 _OVERSAMPLING = 2
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    render: Render = "mask"
+    tile: bool | int = False
+    selection: Selection | None = None  # None if no detections are wanted
+
+    @property
+    def settings(self) -> object:
+        """For the journal. Earlier releases noted None for their masks."""
+        return (self.render, self.tile) if self.render != "mask" or self.tile else None
+
+
+MASKS = ImageOptions()
 
 
 def _pixels(path: Path) -> int:
@@ -28,25 +48,46 @@ def _pixels(path: Path) -> int:
         return 0
 
 
-def _submit(segmenter: Segmenter, path: Path) -> tuple[Future[Any], Size | None]:
-    """The decoded pixels are freed on return, before the mask takes their place."""
-    pipeline = segmenter.pipeline
-    if pipeline.exact:
-        return segmenter.submit(read_image(path), lazy=True), None
-    rgb, shape = read_reduced(path, _OVERSAMPLING * max(pipeline.size))
-    return segmenter.submit(rgb, lazy=True), shape
+def _seen(
+    segmenter: Segmenter, path: Path, options: ImageOptions
+) -> tuple[Prediction, Pixels | None]:
+    """The prediction at the picture's whole size, and the pixels if they are to be drawn on."""
+    pipeline, drawn = segmenter.pipeline, options.render != "mask"
+    if pipeline.exact or options.tile or drawn:
+        rgb = read_image(path)
+        shape = rgb.shape[:2]
+    else:
+        rgb, shape = read_reduced(path, _OVERSAMPLING * max(pipeline.size))
+    if options.tile:
+        prediction = segmenter.predict(rgb, lazy=True, tile=options.tile)
+    else:
+        prediction = segmenter.submit(rgb, lazy=True).result()
+    return Prediction(prediction.logits, shape), rgb if drawn else None
 
 
-def _predict(segmenter: Segmenter, job: Job) -> Outcome:
+def _records(job: Job, prediction: Prediction, selection: Selection | None) -> list[Record]:
+    if selection is None:
+        return []
+    score, area = selection
+    return [prediction.record(job.name, mask=job.mask, min_score=score, min_area_pixels=area)]
+
+
+def _predict(segmenter: Segmenter, job: Job, options: ImageOptions) -> Outcome:
     try:
-        prediction, shape = _submit(segmenter, job.source)
-        write_png(job.output, prediction.result().mask(shape))
+        prediction, rgb = _seen(segmenter, job.source, options)
+        if job.output and rgb is None:
+            write_png(job.output, prediction.mask())
+        elif job.output and rgb is not None:
+            write_rendering(job.output, job.source, rgb, prediction.mask(), options.render)
+        return Outcome(job, records=_records(job, prediction, options.selection))
     except Exception as error:
-        return Outcome.of(job, error)
-    return Outcome(job)
+        hint = f"{job.source} is a video; give it to `mfnet video`"
+        return Outcome.of(job, hint if is_video(job.source) else error)
 
 
-def predict_files(segmenter: Segmenter, jobs: Iterable[Job]) -> Iterator[Outcome]:
+def predict_files(
+    segmenter: Segmenter, jobs: Iterable[Job], options: ImageOptions = MASKS
+) -> Iterator[Outcome]:
     """A bad image fails its own job only."""
     ahead: deque[tuple[Future[Outcome], int]] = deque()
     held = 0
@@ -58,6 +99,6 @@ def predict_files(segmenter: Segmenter, jobs: Iterable[Job]) -> Iterator[Outcome
                 outcome, freed = ahead.popleft()
                 held -= freed
                 yield outcome.result()
-            ahead.append((pool.submit(_predict, segmenter, job), pixels))
+            ahead.append((pool.submit(_predict, segmenter, job, options), pixels))
         for outcome, _ in ahead:
             yield outcome.result()

@@ -5,15 +5,17 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, field
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
+from typing import Literal
 
 import av
 
 from mfnet.errors import InputError, MfnetError
-from mfnet.jobs.files import Job, Outcome
+from mfnet.jobs.files import Job, Outcome, Selection
+from mfnet.jobs.recorder import Recorder
 from mfnet.jobs.relay import Relay
 from mfnet.media.render import Render
 from mfnet.media.video.codecs import Encoding
@@ -22,10 +24,12 @@ from mfnet.media.video.inputs import open_source
 from mfnet.media.video.outputs import ContainerSink, RawSink
 from mfnet.media.video.source import Picture, Sound, Source
 from mfnet.progress import progress
+from mfnet.runtime.records import Record
 from mfnet.runtime.segmenter import Segmenter
 from mfnet.runtime.temporal import Temporal
 
-Sink = RawSink | ContainerSink
+Output = Path | Literal["-"] | None  # a file, raw frames on stdout, or no pictures at all
+Sink = RawSink | ContainerSink | None
 _Item = Picture | Callable[[], None]  # a picture, or the writing of some sound
 
 
@@ -37,6 +41,7 @@ class VideoOptions:
     rate: Fraction = Fraction(30)  # for sources that have none
     gpu: int | None = field(default=0, repr=False)  # for NVDEC and NVENC; None keeps to software
     temporal: Temporal = field(default="off", repr=False)
+    selection: Selection | None = field(default=None, repr=False)  # None: no detections
 
     @property
     def settings(self) -> object:
@@ -62,8 +67,14 @@ class VideoResult:
 class _Run:
     """One source into one output."""
 
-    def __init__(self, source: Source, options: VideoOptions, stop: threading.Event) -> None:
-        self._source, self._options, self._stop = source, options, stop
+    def __init__(
+        self,
+        source: Source,
+        options: VideoOptions,
+        stop: threading.Event,
+        recorder: Recorder | None,
+    ) -> None:
+        self._source, self._options, self._stop, self._recorder = source, options, stop, recorder
         self._items = iter(source)
         self._relay: Relay | None = None
         self._halted = False
@@ -78,9 +89,9 @@ class _Run:
             if isinstance(item, Picture):
                 return
 
-    def _open(self, output: Path | None, first: Picture) -> Sink:
+    def _open(self, output: Path | Literal["-"], first: Picture) -> RawSink | ContainerSink:
         options = self._options
-        if output is None:
+        if output == "-":
             return RawSink(sys.stdout.buffer, first, options.render)
         output.parent.mkdir(parents=True, exist_ok=True)
         encoding = Encoding(options.preset, options.crf, options.gpu)
@@ -90,7 +101,7 @@ class _Run:
         for item in items:
             if isinstance(item, Picture):
                 yield item
-            elif not self._stopped() and (write := sink.prepare(item)):
+            elif sink and not self._stopped() and (write := sink.prepare(item)):
                 yield write
 
     def _write(self, segmenter: Segmenter, items: Iterable[_Item], sink: Sink) -> None:
@@ -109,7 +120,11 @@ class _Run:
             for mask in masks:
                 while not isinstance(item := waiting.popleft(), Picture):
                     item()
-                sink.picture(item, mask)
+                if self._recorder:
+                    time = float(item.pts * self._source.time_base)
+                    self._recorder.add(self.result.frames, time, item, mask)
+                if sink:
+                    sink.picture(item, mask)
                 self.result.frames += 1
                 bar.update()
         for item in waiting:
@@ -124,14 +139,14 @@ class _Run:
             self._relay.thread.join(1)
         return not (self._relay and self._relay.thread.is_alive())
 
-    def run(self, segmenter: Segmenter, output: Path | None) -> None:
+    def run(self, segmenter: Segmenter, output: Output) -> None:
         source, result = self._source, self.result
         # In a thread, like every read, so that a silent source cannot hold up an interrupt.
         self._relay = Relay(self._until_first_picture(), source, self._stopped)
         head = list(self._relay)
         if not head or not isinstance(head[-1], Picture):
             return
-        with closing(self._open(output, head[-1])) as sink:
+        with closing(self._open(output, head[-1])) if output else nullcontext() as sink:
             items = self._prepared(itertools.chain(head, self._items), sink)
             self._relay = Relay(items, source, self._stopped)
             try:
@@ -141,7 +156,7 @@ class _Run:
             finally:
                 self._halt()
         result.dropped, result.gaps = self._relay.dropped, source.gaps
-        codecs = (("decoded by", source.decoder), ("encoded by", sink.encoder))
+        codecs = (("decoded by", source.decoder), ("encoded by", sink and sink.encoder))
         used = ", ".join(f"{role} {name}" for role, name in codecs if name)
         result.notes = (*source.notes, used) if used else tuple(source.notes)
 
@@ -153,23 +168,24 @@ class _Run:
 def process_video(
     segmenter: Segmenter,
     source: Source,
-    output: Path | None,
+    output: Output,
     options: VideoOptions,
     stop: threading.Event | None = None,
+    recorder: Recorder | None = None,
 ) -> VideoResult:
-    """Render `source` straight into `output` (None: raw frames on stdout), and close it.
+    """Render `source` straight into `output`, and close it.
 
     Setting `stop` ends the job early. However it ends, a file plays, or is removed if it is empty.
     """
     stop = stop or threading.Event()
-    with closing(_Run(source, options, stop)) as run:
+    with closing(_Run(source, options, stop, recorder)) as run:
         result = run.result
         try:
             run.run(segmenter, output)
         except av.FFmpegError as error:
-            raise InputError(f"cannot write {output or 'stdout'}: {reason(error)}") from error
+            raise InputError(f"cannot write {output}: {reason(error)}") from error
         finally:
-            if output and not result.frames:
+            if isinstance(output, Path) and not result.frames:
                 output.unlink(missing_ok=True)
     result.interrupted, result.problem = stop.is_set(), result.problem or source.problem
     if not (result.frames or result.interrupted):
@@ -185,16 +201,17 @@ def video_files(
 ) -> Iterator[Outcome]:
     """A bad video fails its own job only. `stop` ends the current one early, and the rest."""
     for job in jobs:
+        records: list[Record] = []
+        recorder = options.selection and Recorder(job, options.selection, records.append)
         try:
             source = open_source(str(job.source), rate=options.rate, gpu=options.gpu)
-            result = process_video(segmenter, source, job.output, options, stop)
+            result = process_video(segmenter, source, job.output, options, stop, recorder)
         except Exception as error:
             yield Outcome.of(job, error)
             continue
+        interruption = result.interrupted and f"interrupted after {result.frames} frames"
+        problem = interruption or result.problem
+        outcome = Outcome.of(job, problem) if problem else Outcome(job)
+        yield replace(outcome, notes=result.notes, records=records)
         if result.interrupted:
-            yield Outcome.of(job, f"interrupted after {result.frames} frames", result.notes)
             return
-        if result.problem:
-            yield Outcome.of(job, result.problem, result.notes)
-        else:
-            yield Outcome(job, notes=result.notes)

@@ -9,12 +9,26 @@ from mfnet.media.images import Pixels
 
 Render = Literal["overlay", "mask", "cutout"]
 TINT, _OPACITY = (255, 48, 160), 0.55
+_LINE_SHARE = (
+    1 / 500
+)  # of the shorter side, so that an outline shows when the picture fills a screen
 
 
-def tint_plane(plane: Pixels, mask: Pixels, level: int) -> None:
-    """plane += alpha (level - plane), in place, in 8-bit SIMD passes."""
-    kept = cv2.subtract(plane, cv2.multiply(plane, mask, scale=_OPACITY / 255))
-    cv2.add(kept, cv2.convertScaleAbs(mask, alpha=_OPACITY * level / 255), dst=plane)
+def paint_of(mask: Pixels, side: int) -> Pixels:
+    """The tint's opacity x 255: the mask's, thinned, and a solid line inside each object's edge.
+
+    `mask` may be a window, with a margin of zeros, of one whose shorter side is `side`.
+    """
+    reach = 2 * max(1, round(side * _LINE_SHARE)) + 1
+    _, inside = cv2.threshold(mask, 127, 255, cv2.THRESH_BINARY)
+    line = cv2.subtract(inside, cv2.erode(inside, np.ones((reach, reach), np.uint8)))
+    return np.asarray(cv2.max(cv2.convertScaleAbs(mask, alpha=_OPACITY), line))
+
+
+def tint_plane(plane: Pixels, paint: Pixels, level: int) -> None:
+    """plane += paint (level - plane), in place, in 8-bit SIMD passes."""
+    kept = cv2.subtract(plane, cv2.multiply(plane, paint, scale=1 / 255))
+    cv2.add(kept, cv2.convertScaleAbs(paint, alpha=level / 255), dst=plane)
 
 
 def render(rgb: Pixels, mask: Pixels, kind: Render) -> Pixels:
@@ -25,7 +39,7 @@ def render(rgb: Pixels, mask: Pixels, kind: Render) -> Pixels:
         return np.asarray(
             cv2.mixChannels([mask], [cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA)], [0, 3])[0]
         )
-    planes = cv2.split(rgb)
+    planes, paint = cv2.split(rgb), paint_of(mask, min(mask.shape))
     for plane, level in zip(planes, TINT, strict=True):
-        tint_plane(plane, mask, level)
+        tint_plane(plane, paint, level)
     return np.asarray(cv2.merge(planes))

@@ -10,6 +10,7 @@ import pytest
 from mfnet import InputError
 from mfnet.jobs.batch import Batch
 from mfnet.jobs.files import Outcome, plan_jobs
+from mfnet.jobs.folder import OutputFolder
 from mfnet.jobs.journal import JOURNAL
 from mfnet.jobs.search import find_images
 from mfnet.jobs.video import VideoOptions
@@ -36,7 +37,9 @@ def shout(jobs, error=None):
 
 def batch_of(source, output, settings="first", overwrite=False, keep_parts=False):
     jobs = plan_jobs(find_images([source], output), output, ".png")
-    return Batch(jobs, output, settings, overwrite=overwrite, keep_parts=keep_parts)
+    return Batch(
+        jobs, OutputFolder(output, settings, overwrite=overwrite, keep_parts=keep_parts), None
+    )
 
 
 def run(*folders, work=shout, **options):

@@ -132,7 +132,7 @@ def test_raw_frames_keep_the_first_size(process, tmp_path, monkeypatch, kind, ch
     parts = [write_clip(tmp_path / f"{n}.h264", range(3), shape=(n, 64)) for n in (48, 96)]
     (tmp_path / "in.h264").write_bytes(b"".join(part.read_bytes() for part in parts))
     monkeypatch.setattr(sys, "stdout", SimpleNamespace(buffer=io.BytesIO()))
-    process(tmp_path / "in.h264", None, kind)
+    process(tmp_path / "in.h264", "-", kind)
     assert len(sys.stdout.buffer.getvalue()) == 6 * 48 * 64 * channels
 
 

@@ -3,10 +3,19 @@ import numpy as np
 import pytest
 
 from mfnet import Prediction
-from mfnet.media.render import render
+from mfnet.media.render import TINT, render
 from mfnet.media.video.drawing import Painter
 from mfnet.media.video.source import Picture
 from tests.support.clips import picture
+
+
+def test_an_overlay_is_a_tint_with_a_solid_outline():
+    rgb, mask = picture(1), np.full((48, 64), 60, np.uint8)
+    mask[10:30, 20:] = 230
+    assert np.array_equal(render(rgb, mask, "cutout"), np.dstack([rgb, mask]))
+    alpha = 0.55 * mask[..., None] / 255
+    alpha[[10, 29], 20:] = alpha[10:30, 20] = 1  # and none along the picture's own edge
+    assert np.abs(render(rgb, mask, "overlay") - (rgb * (1 - alpha) + alpha * TINT)).max() <= 1.5
 
 
 @pytest.mark.parametrize(

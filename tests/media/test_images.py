@@ -8,7 +8,6 @@ from PIL import Image, ImageOps
 
 from mfnet import InputError
 from mfnet.media.images import read_image, rgb_from_pillow
-from mfnet.media.render import render
 from tests.support.properties import seeded
 from tests.support.toy import frame
 
@@ -119,13 +118,3 @@ def test_truncated_and_oversized_images_are_named(tmp_path):
             read_image(tmp_path / name)
     with Image.open(path) as lazy, pytest.raises(InputError, match="truncated"):
         rgb_from_pillow(lazy)
-
-
-def test_rendering():
-    rgb, mask = frame(1, (150, 40)), frame(2, (150, 40))[..., 0].copy()
-    assert np.array_equal(render(rgb, mask, "cutout"), np.dstack([rgb, mask]))
-    alpha = 0.55 * mask[..., None] / 255
-    assert (
-        np.abs(render(rgb, mask, "overlay") - (rgb * (1 - alpha) + alpha * (255, 48, 160))).max()
-        <= 1
-    )

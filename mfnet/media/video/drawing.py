@@ -9,12 +9,11 @@ import numpy as np
 from av import VideoFrame
 from av.video.reformatter import VideoReformatter
 
-from mfnet.media.images import Pixels
-from mfnet.media.render import TINT, Render, render, tint_plane
+from mfnet.media.images import Pixels, Size
+from mfnet.media.render import TINT, Render, paint_of, render, tint_plane
 from mfnet.media.video.planes import copy_colour_tags, planes_of
 from mfnet.media.video.source import Picture
 
-Shape = tuple[int, int]
 Box = tuple[int, int, int, int]
 _LIMITED, _FULL, _BT709, _UNSPECIFIED = 1, 2, 1, 2
 # The colour matrices that an overlay keeps, by the number that a frame is tagged with.
@@ -28,9 +27,9 @@ _COARSE_FROM_PIXELS = 1000
 class Mask(Protocol):
     """A mask that is enlarged on demand, to any shape or to a window of it."""
 
-    def box(self, shape: Shape) -> Box | None: ...
+    def box(self, shape: Size) -> Box | None: ...
 
-    def mask(self, shape: Shape, box: Box | None = None) -> Pixels: ...
+    def mask(self, shape: Size, box: Box | None = None) -> Pixels: ...
 
 
 @dataclass(frozen=True)
@@ -127,6 +126,11 @@ class Painter:
         alpha = mask.mask((height // 2, width // 2) if coarse else self.shape)
         if not (windows := list(_occupied(alpha))):
             return frame
+        lefts, tops, rights, bottoms = zip(*windows, strict=True)
+        used = np.s_[
+            max(min(tops) - 1, 0) : max(bottoms) + 1, max(min(lefts) - 1, 0) : max(rights) + 1
+        ]
+        alpha[used] = paint_of(alpha[used], min(alpha.shape))
         frame.make_writable()  # the decoder may still predict later frames from this one
         for plane, level in zip(planes_of(frame), self._tint, strict=True):
             for left, top, right, bottom in windows:
