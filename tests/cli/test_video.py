@@ -15,6 +15,7 @@ from typer import Exit
 
 from mfnet import InputError, Segmenter
 from mfnet.cli import video as cli
+from mfnet.progress import log
 from tests.support.clips import assert_masks, picture, read_clip, write_clip
 from tests.support.commands import command, mfnet
 
@@ -23,7 +24,8 @@ from tests.support.commands import command, mfnet
 def video(toy_bundle, monkeypatch, caplog):
     """The command, in this process."""
     monkeypatch.setattr(cli, "stop_on_signals", threading.Event)
-    caplog.set_level(logging.INFO, "mfnet")
+    monkeypatch.setattr(log, "propagate", True)
+    caplog.set_level(logging.INFO, log.name)
 
     def run(sources, output=None, **options):
         cli.video(toy_bundle, list(map(str, sources)), output and str(output), **options)
