@@ -6,6 +6,7 @@ import pytest
 
 from mfnet.jobs.relay import Relay
 from mfnet.media.video import inputs
+from mfnet.media.video.container import without_password
 from mfnet.media.video.source import Picture, Source
 from tests.support.cameras import rtsp_camera, serving_folder, write_playlist
 from tests.support.clips import picture, read_clip, write_clip
@@ -21,6 +22,20 @@ def test_rtsp_works_without_udp_and_is_reconnected(process, tmp_path, monkeypatc
     assert (result.frames + result.dropped, result.gaps, len(times)) == (135, 2, result.frames)
     assert min(np.diff(times)) > 0
     assert "did not come back" in result.problem and "secret" not in result.problem
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "admin:se@cret@camera:554/main",
+        "admin:se/cr?et@camera:554/main",
+        "secret@camera:554",
+        "camera:554/user=admin_password=secret_channel=1.sdp",
+        "camera:554?token=secret",
+    ],
+)
+def test_messages_name_only_a_urls_host(rest):
+    assert without_password(f"rtsp://{rest}") == "rtsp://camera:554"
 
 
 @pytest.mark.parametrize(

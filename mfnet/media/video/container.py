@@ -23,7 +23,13 @@ _LISTEN_SECONDS, _LISTEN_BYTES = {False: 10, True: 2}, 2**28
 
 
 def without_password(name: str) -> str:
-    return re.sub(r"://[^/]*@", "://", name).partition("?")[0] if "://" in name else name
+    """Of a URL, only the scheme and the host. Cameras and broadcasters put passwords and keys in
+    the path and the query too, and users leave a password's slashes unescaped."""
+    if "://" not in name:
+        return name
+    scheme, _, rest = name.partition("://")
+    host = re.sub(r"^([^/:]*:.*|[^/]*)@", "", rest)
+    return f"{scheme}://{re.split('[/?#&;]', host)[0]}"
 
 
 def reason(error: Exception) -> str:

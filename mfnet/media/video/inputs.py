@@ -92,17 +92,18 @@ def open_source(
         return RawSource(open(sys.stdin.fileno(), "rb", closefd=False), frame_size, rate)
     if name.startswith("/dev/video"):
         format = format or "v4l2"
-    is_file = not ("://" in name or (format and not path.is_file()))
+    is_device = bool(format) and not path.is_file()
+    is_file = not is_device and "://" not in name
     if is_file and path.is_dir():
         return FolderSource(path, rate)
     if is_file and not path.exists():
         raise InputError(f"there is no file or folder at {name}")
     connect = partial(_connect, name, format, gpu, is_file=is_file)
-    container = connect()
+    container, shown = connect(), without_password(name)
     try:
         if is_file or _has_an_end(container):
-            return ContainerSource(container, without_password(name), rate)
-        return LiveSource(container, connect, without_password(name), rate, reconnect_seconds)
+            return ContainerSource(container, shown, rate)
+        return LiveSource(container, connect, shown, rate, reconnect_seconds)
     except InputError:
         container.close()
         raise
