@@ -1,6 +1,8 @@
 """What a command does to its process, and a library must not: logging, exits, the allocator."""
 
+import atexit
 import ctypes
+import gc
 import logging
 import platform
 import signal
@@ -45,6 +47,7 @@ def run(app: Callable[[], object]) -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     _on_termination(signal.default_int_handler)
+    atexit.register(gc.freeze)  # collecting what the libraries made would take another 0.15 s
     try:
         app()
     except (MfnetError, OSError) as error:

@@ -51,6 +51,7 @@ class Placement:
 
     device: int | None = None
     threads: int | None = None
+    throughput: bool = False  # frames will be queued, so a lone one need not be quick
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import psutil
 
 from mfnet.bundle import BLOB, ONNX, Bundle, Manifest
 from mfnet.engines import stored
@@ -28,6 +29,7 @@ Compiler = Callable[[int, Options], Any]  # from a batch size and options to a c
 NO_SNIPPETS = {"SNIPPETS_MODE": "DISABLE"}
 _QDQ_IN_FLOAT = NO_SNIPPETS | {"LP_TRANSFORMS_MODE": "NO"}
 _TIMING_SECONDS = 0.3
+_MOST_STREAMS = 8
 _SAFE_WEIGHT_LIMIT = 64  # 2 x 255 x 64 fits 16 bits
 
 
@@ -93,18 +95,26 @@ class _Compiled:
 
 
 class OpenVinoEngine(HostEngine):
-    """A lone frame gets every core; a queue of frames gets a core or two each, which is faster."""
+    """A lone frame gets every core; a queue of frames gets a core or two each, which is faster.
 
-    def __init__(self, compiler: Compiler, options: Options, threads: int | None) -> None:
+    Each way takes a compiled model of its own. With `throughput`, only the queue's is loaded.
+    """
+
+    def __init__(
+        self, compiler: Compiler, options: Options, threads: int | None, *, throughput: bool = False
+    ) -> None:
         # Pinning would make two segmenters, or two processes, fight for the same cores.
         self._options = options | {
             "ENABLE_CPU_PINNING": False,
             "INFERENCE_NUM_THREADS": thread_count(threads),
         }
         self._compiler, self._compiling = compiler, threading.Lock()
-        self._compiled = {(1, True): self._compile(1, alone=True)}
-        get = self._compiled[1, True].compiled.get_property
-        self.streams = min(8, get("INFERENCE_NUM_THREADS"))
+        cores = thread_count(threads) or psutil.cpu_count(logical=False) or _MOST_STREAMS
+        self.streams = min(_MOST_STREAMS, cores)  # until the library says how many it uses
+        first = self._compile(1, alone=not throughput)
+        self._compiled = {(1, True): first} | ({(1, False): first} if throughput else {})
+        get = first.compiled.get_property
+        self.streams = min(self.streams, get("INFERENCE_NUM_THREADS"))
         floats = get(FLOATS).get_type_name()
         self.description = "{library} on {cpu} ({instructions})".format_map(machine())
         self.description += f", with {floats} floats"
@@ -152,13 +162,16 @@ def load(bundle: Bundle, placement: Placement) -> OpenVinoEngine:
     if placement.device is not None:
         raise InputError(f"{bundle.folder} is a CPU bundle, so it takes no device")
     manifest, options = bundle.manifest, _options(bundle.manifest)
+    start = partial(
+        OpenVinoEngine, options=options, threads=placement.threads, throughput=placement.throughput
+    )
     # Bundle format 1 does not record the instructions, but OpenVINO refuses a blob for others.
     built_here = all(manifest.engine.get(key, own) == own for key, own in machine().items())
     if built_here and not _weights_overflow(manifest):
         with suppress(RuntimeError):
-            return OpenVinoEngine(_compiler_from_blob(bundle), options, placement.threads)
+            return start(_compiler_from_blob(bundle))
     model = core().read_model(stored.read(bundle, ONNX))
-    engine = OpenVinoEngine(compiler_for(model.clone), options, placement.threads)
+    engine = start(compiler_for(model.clone))
     if _weights_overflow(manifest):
         engine.description += ", and INT8 in floating point"
         log.warning(

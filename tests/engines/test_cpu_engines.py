@@ -6,6 +6,7 @@ import platform
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -134,6 +135,26 @@ def test_a_file_overwritten_in_place_is_never_run(tmp_path):
     assert np.allclose(engine.run(IMAGES[:1], alone=False), toy.network(IMAGES[:1]), atol=1e-4)
     with pytest.raises(mfnet.BundleError, match="overwritten"):
         engine.run(IMAGES)
+
+
+@pytest.mark.parametrize(("throughput", "loads"), [(False, [1, 2]), (True, [2])])
+def test_for_throughput_only_the_queues_model_is_loaded(toy_bundle, monkeypatch, throughput, loads):
+    core, loaded = openvino.core(), []
+
+    def import_model(blob, device, options):
+        loaded.append(options["NUM_STREAMS"])
+        real = core.import_model(blob, device, options)
+        return SimpleNamespace(  # which has its two threads on one core too
+            create_infer_request=real.create_infer_request,
+            get_property=lambda name: 2 if "THREADS" in name else real.get_property(name),
+        )
+
+    bundle = Bundle.open(toy_bundle)
+    monkeypatch.setattr(openvino, "core", lambda: SimpleNamespace(import_model=import_model))
+    engine = targets.load(bundle, Placement(threads=2, throughput=throughput))
+    for alone in (True, False):
+        assert np.allclose(engine.run(IMAGES[:1], alone=alone), toy.network(IMAGES[:1]), atol=1e-4)
+    assert loaded == loads
 
 
 def test_threads_follow_the_cpu_quota(tmp_path, toy_bundle, monkeypatch):
