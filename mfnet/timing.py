@@ -23,11 +23,13 @@ def latencies(
     return samples
 
 
-def in_turns(trials: Mapping[Any, Trial], seconds: float) -> dict[Any, list[float]]:
+def in_turns(
+    trials: Mapping[Any, Trial], seconds: float, rounds: int = ROUNDS
+) -> dict[Any, list[float]]:
     """Each trial has a turn in every round, so a slow spell of the machine hits them alike."""
     samples: dict[Any, list[float]] = defaultdict(list)
-    turns = list(itertools.product(range(ROUNDS + 1), trials))
+    turns = list(itertools.product(range(rounds + 1), trials))
     for number, key in progress(turns, "timing"):
-        found = trials[key](seconds / ROUNDS)
+        found = trials[key](seconds / rounds)
         samples[key] += found if number else []  # the first round warms up
     return samples

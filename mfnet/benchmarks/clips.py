@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -20,6 +19,7 @@ from mfnet.parity.measures import drift
 from mfnet.parity.verdict import LABELS
 from mfnet.progress import progress
 from mfnet.runtime.segmenter import Segmenter
+from mfnet.timing import in_turns, latencies
 
 MODES: dict[str, dict[str, Any]] = {
     "off": {},
@@ -47,25 +47,22 @@ def _skipping(segmenter: Segmenter, frames: list[Pixels], stride: float) -> list
     return [masks[n] for n in chosen]
 
 
-@dataclass
 class _Measurement:
     """Times and scores ways of segmenting one clip."""
 
-    segmenter: Segmenter
-    clip: Clip
-    seconds: float
-
-    def __post_init__(self) -> None:
-        self._flicker = Flicker(self.clip.frames)
-        self._scorers = list(map(Scorer, self.clip.truths or []))
-        self._plain = _streamed(self.segmenter, self.clip.frames)  # which also warms the engine up
+    def __init__(self, segmenter: Segmenter, clip: Clip) -> None:
+        self._segmenter, self._flicker = segmenter, Flicker(clip.frames)
+        self._scorers = list(map(Scorer, clip.truths or []))
+        start = time.perf_counter()
+        self._plain = _streamed(segmenter, clip.frames)  # which also warms the engine up
+        self._plain_seconds = time.perf_counter() - start
 
     def _quality(self, segment: Segment) -> dict[str, float]:
-        before = self.segmenter.stats.frames
+        before = self._segmenter.stats.frames
         masks = segment()
         found = {
             "frames": len(masks),
-            "network_runs": (self.segmenter.stats.frames - before) / len(masks),
+            "network_runs": (self._segmenter.stats.frames - before) / len(masks),
             "flicker": self._flicker(masks),
             "drift": float(np.mean(list(map(drift, masks, self._plain)))),
         }
@@ -73,27 +70,33 @@ class _Measurement:
             found |= {name: float(np.mean([getattr(s, name) for s in scores])) for name in LABELS}
         return found
 
-    def __call__(self, ways: dict[str, Segment]) -> Figures:
-        """They take turns, so that a slow spell of the machine hits them alike."""
-        figures = {name: self._quality(segment) for name, segment in ways.items()}
-        times: dict[str, list[float]] = {name: [] for name in ways}
-        while max(map(sum, times.values())) < self.seconds:
-            for name, segment in ways.items():
-                start = time.perf_counter()
-                segment()
-                times[name].append(time.perf_counter() - start)
-        count = len(self.clip.frames)
+    def __call__(self, ways: dict[str, Segment], seconds: float) -> Figures:
+        """Each way is scored in the round that warms up, and then runs the clip once a round."""
+        figures: Figures = {}
+
+        def turn(name: str, _: float) -> list[float]:
+            if name in figures:
+                return latencies(ways[name], 0)
+            figures[name] = self._quality(ways[name])
+            return []
+
+        rounds = math.ceil(seconds / self._plain_seconds)
+        times = in_turns({name: partial(turn, name) for name in ways}, seconds, rounds)
+        count = len(self._plain)
         return {name: figures[name] | {"fps": count / median(times[name])} for name in ways}
 
 
 def _clip_figures(segmenter: Segmenter, clip: Clip, seconds: float) -> Figures:
-    measure, frames = _Measurement(segmenter, clip, seconds), clip.frames
-    found = measure({name: partial(_streamed, segmenter, frames, **MODES[name]) for name in MODES})
+    measure, frames = _Measurement(segmenter, clip), clip.frames
+    modes: dict[str, Segment] = {
+        name: partial(_streamed, segmenter, frames, **options) for name, options in MODES.items()
+    }
+    found = measure(modes, seconds)
+    skips: dict[str, Segment] = {}
     for name in _BESIDE_SKIPPING:
         stride = max(1, found[name]["fps"] / found["off"]["fps"])
-        measure.seconds = seconds / stride
-        found |= measure({f"skipping, as {name}": partial(_skipping, segmenter, frames, stride)})
-    return found
+        skips[f"skipping, as {name}"] = partial(_skipping, segmenter, frames, stride)
+    return found | measure(skips, seconds)
 
 
 def _overall(clips: Sequence[Figures]) -> Figures:

@@ -1,11 +1,9 @@
 """The video figures: streaming, start-up, and `mfnet video` beside its floor and a script."""
 
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +13,35 @@ import numpy as np
 from PIL import Image
 
 from mfnet.benchmarks import timing
+from mfnet.benchmarks.eager import eager_model
 from mfnet.benchmarks.footprint import footprint
+from mfnet.benchmarks.programs import python_seconds
 from mfnet.bundle import Bundle
 from mfnet.jobs.video import VideoOptions, process_video
 from mfnet.media.folders import list_images
 from mfnet.media.images import Pixels, read_image
 from mfnet.media.video.codecs import Encoding
 from mfnet.media.video.inputs import open_source
-from mfnet.models.checkpoint import load_model
-from mfnet.models.eager import eager_mask
+from mfnet.models.predictor import Predictor
 from mfnet.progress import log
 from mfnet.runtime.segmenter import Segmenter
 from mfnet.timing import Trial, in_turns
 
 SIZES = {"480p": (854, 480), "1080p": (1920, 1080), "4K": (3840, 2160)}
 _PLAIN_FRAMES = 16
-_TURNS = 3
+_ENGINE_SECONDS = 1  # in each turn beside the floor
+
+
+@dataclass(frozen=True)
+class VideoPlan:
+    bundle: Path
+    frames: Path  # a folder of them, which the clips are made from
+    count: int  # of a clip's frames
+    seconds: float  # for the engine alone, and for `stream`
+    presets: Sequence[str]
+    turns: int  # of `mfnet video` and its floor
+    model: str | None = None  # and `weights`: where the eager model is now
+    weights: Path | None = None
 
 
 def _write_clip(
@@ -45,15 +56,13 @@ def _write_clip(
         container.mux(stream.encode(None))
 
 
-def _plain_rate(bundle: Bundle, clip: Path, output: Path) -> float:
+def _plain_rate(model: Predictor, clip: Path, output: Path) -> float:
     """Read, Pillow resize, eager model, overlay, write. Loading the model is not counted."""
-    model = load_model(bundle.manifest.checkpoint["path"])
 
     def overlay(rgb: Pixels) -> Pixels:
-        alpha = Image.fromarray(eager_mask(model, rgb, bundle.manifest.size) // 2)
-        return np.asarray(
-            Image.composite(Image.new("RGB", alpha.size, "magenta"), Image.fromarray(rgb), alpha)
-        )
+        alpha = Image.fromarray(model.mask(rgb) // 2)
+        tint = Image.new("RGB", alpha.size, "magenta")
+        return np.asarray(Image.composite(tint, Image.fromarray(rgb), alpha))
 
     overlay(np.zeros((64, 64, 3), np.uint8))
     start = time.perf_counter()
@@ -79,56 +88,53 @@ def _transcode(clip: Path, output: Path, preset: str) -> None:
 
 
 def _beside_the_floor(
-    segmenter: Segmenter, engine: Trial, clip: Path, count: int, preset: str
+    segmenter: Segmenter, engine: Trial, clip: Path, preset: str, plan: VideoPlan
 ) -> dict[str, float]:
     """The floor is the rate if software codecs and the engine took turns, and nothing else took
     any time. A GPU engine runs alongside the codecs, so it can pass the floor."""
     output, options = clip.with_stem("out"), VideoOptions(preset=preset, gpu=None)
     turns = []
-    for _ in range(_TURNS):
+    for _ in range(plan.turns):
         start = time.perf_counter()
         _transcode(clip, output, preset)
         middle = time.perf_counter()
         process_video(segmenter, open_source(str(clip)), output, options)
-        codecs, rate = count / (middle - start), count / (time.perf_counter() - middle)
-        floor = 1 / (1 / codecs + 1 / engine(2)[0])
+        rate, codecs = plan.count / (time.perf_counter() - middle), plan.count / (middle - start)
+        floor = 1 / (1 / codecs + 1 / engine(_ENGINE_SECONDS)[0])
         turns.append((codecs, floor, rate, rate / floor))
     names = "codecs_alone", "floor", "running", "share_of_floor"
     return dict(zip(names, np.median(turns, axis=0).tolist(), strict=True))
 
 
-def _command_seconds(*arguments: object) -> float:
-    start = time.perf_counter()
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
-    return time.perf_counter() - start
+def _size_figures(
+    segmenter: Segmenter, model: Predictor, frames: list[Pixels], clip: Path, plan: VideoPlan
+) -> dict[str, Any]:
+    pipeline, output = segmenter.pipeline, clip.with_stem("out")
+    trials = timing.trials_of(segmenter, frames, pipeline.size, [pipeline.max_batch])
+    engine = trials[pipeline.max_batch, pipeline.streams]
+    samples = in_turns({"engine": engine, "stream": trials["stream"]}, plan.seconds)
+    rates: dict[str, Any] = {key: float(np.median(values)) for key, values in samples.items()}
+    _write_clip(clip, frames, plan.count)
+    rates["plain_script"] = _plain_rate(model, clip, output)
+    for preset in plan.presets:
+        command = "-m", "mfnet", "video", plan.bundle, clip, "-o", output, "--preset", preset
+        rates[preset] = plan.count / python_seconds(*command)
+        rates[f"{preset}_floor"] = _beside_the_floor(segmenter, engine, clip, preset, plan)
+    return rates
 
 
-def video_figures(folder: Path, frames_folder: Path, count: int, seconds: float) -> dict[str, Any]:
+def video_figures(plan: VideoPlan) -> dict[str, Any]:
     """Rates are frames a second. A preset's own includes starting the program, and its
     `running` one does not."""
-    bundle, originals = Bundle.open(folder), [read_image(p) for p in list_images(frames_folder)]
-    size = bundle.manifest.size
+    model = eager_model(Bundle.open(plan.bundle), plan.model, plan.weights)
+    originals = [read_image(path) for path in list_images(plan.frames)[: plan.count]]
     found: dict[str, Any] = {
-        "python_and_import_seconds": _command_seconds("-c", "import mfnet"),
-        "first_mask_seconds": footprint("bundle", str(folder), None, None)["startup_seconds"],
+        "python_and_import_seconds": python_seconds("-c", "import mfnet"),
+        "first_mask_seconds": footprint("bundle", str(plan.bundle), None, None)["startup_seconds"],
     }
-    with tempfile.TemporaryDirectory() as scratch, Segmenter(folder) as segmenter:
-        clip, output = Path(scratch, "clip.mp4"), Path(scratch, "out.mp4")
+    with tempfile.TemporaryDirectory() as scratch, Segmenter(plan.bundle) as segmenter:
         for name, sides in SIZES.items():
             log.info("timing %s", name)
             frames = [cv2.resize(rgb, sides, interpolation=cv2.INTER_CUBIC) for rgb in originals]
-            trials = timing.trials_of(segmenter, frames, size, [segmenter.pipeline.max_batch])
-            engine = trials[segmenter.pipeline.max_batch, segmenter.pipeline.streams]
-            stream = partial(timing.stream_rate, segmenter, frames)
-            samples = in_turns({"engine": engine, "stream": stream}, seconds)
-            rates: dict[str, Any] = {
-                key: float(np.median(values)) for key, values in samples.items()
-            }
-            _write_clip(clip, frames, count)
-            rates["plain_script"] = _plain_rate(bundle, clip, output)
-            for preset in ("ultrafast", "veryfast"):
-                command = "-m", "mfnet", "video", folder, clip, "-o", output, "--preset", preset
-                rates[preset] = count / _command_seconds(*command)
-                rates[f"{preset}_floor"] = _beside_the_floor(segmenter, engine, clip, count, preset)
-            found[name] = rates
+            found[name] = _size_figures(segmenter, model, frames, Path(scratch, "clip.mp4"), plan)
     return found

@@ -2,6 +2,9 @@
 
 import json
 from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
 
 from mfnet.cli.main import application
 from mfnet.cli.process import run
@@ -9,11 +12,39 @@ from mfnet.errors import MfnetError
 from mfnet.files import write_text
 
 
-def video(bundle: Path, frames: Path, count: int = 480, seconds: float = 15) -> None:
+def video(
+    bundle: Annotated[Path, Argument(help="The bundle to time.")],
+    frames: Annotated[Path, Argument(help="A folder of frames to make the clips from.")],
+    count: Annotated[int, Option(min=1, help="Frames in a clip.")] = 480,
+    seconds: Annotated[float, Option(min=0.01, help="For the engine, and for `stream`.")] = 15,
+    preset: Annotated[
+        list[str] | None, Option(help="x264's; repeat it. Default: ultrafast and veryfast.")
+    ] = None,
+    turns: Annotated[int, Option(min=1, help="Of `mfnet video` and its floor.")] = 3,
+    model: Annotated[
+        str | None, Option(help="For the plain script. Default: what the bundle was made from.")
+    ] = None,
+    weights: Annotated[
+        Path | None, Option(help="For a factory in --model. Default: the bundle's.")
+    ] = None,
+) -> None:
     """Streaming and `mfnet video` at 480p, 1080p and 4K, on clips made from a frame folder."""
-    from mfnet.benchmarks.video import video_figures
+    from mfnet.benchmarks.video import VideoPlan, video_figures
 
-    print(json.dumps(video_figures(bundle, frames, count, seconds), indent=2))
+    presets = preset or ["ultrafast", "veryfast"]
+    plan = VideoPlan(bundle, frames, count, seconds, presets, turns, model, weights)
+    print(json.dumps(video_figures(plan), indent=2))
+
+
+def photos(
+    bundle: Annotated[Path, Argument(help="The bundle to time.")],
+    pictures: Annotated[Path, Argument(help="A folder of pictures, which are used in turn.")],
+    count: Annotated[int, Option(min=20, help="How many to time.")] = 120,
+) -> None:
+    """`mfnet predict` beside its engine alone, in pictures a second."""
+    from mfnet.benchmarks.photos import photo_figures
+
+    print(json.dumps(photo_figures(bundle, pictures, count)))
 
 
 def soak(bundle: Path, frames: int = 20_000, threads: int = 8) -> None:
@@ -58,4 +89,4 @@ def gpu_check(
 
 
 if __name__ == "__main__":
-    run(application(video, soak, kernels, empty_frames, gpu_check))
+    run(application(video, photos, soak, kernels, empty_frames, gpu_check))
