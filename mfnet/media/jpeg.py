@@ -18,7 +18,8 @@ def read_reduced(path: Path, least_side: int) -> tuple[Pixels, Size]:
     def decode(image: Image.Image) -> Image.Image:
         nonlocal whole
         if image.format in ("JPEG", "MPO"):
-            whole = image.size if orientation(image) >= _FIRST_TRANSPOSED else image.size[::-1]
+            width, height = image.size
+            whole = (width, height) if orientation(image) >= _FIRST_TRANSPOSED else (height, width)
             image.draft(None, (least_side, least_side))
         return eight_bit(image)
 

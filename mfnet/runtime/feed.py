@@ -25,8 +25,9 @@ class Feed:
 
     def checked(self, source: Any, out: Any = None) -> Frame:
         pipeline = self.batcher.pipeline
-        reader = pipeline.upload_stream
-        reader = reader and (stream_handle(self.cuda_stream) or reader)
+        reader = pipeline.upload_stream  # the stream that will read GPU memory, if there is a GPU
+        if reader and self.cuda_stream is not None:
+            reader = stream_handle(self.cuda_stream)
         frame = as_frame(source, self.format, out, reader, yuv=not pipeline.exact, lazy=self.lazy)
         self.seen_on_host = not isinstance(frame.pixels, DeviceArray)
         return frame

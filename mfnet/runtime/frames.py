@@ -3,7 +3,7 @@
 import math
 import sys
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from PIL import Image
@@ -14,12 +14,14 @@ from mfnet.media.images import Pixels, check_size, rgb_from_pillow
 from mfnet.runtime.yuv import LUMA, Planes, planes_of_nv12, planes_of_video_frame
 
 Format = Literal["rgb", "bgr", "nv12", "nv12-bt601"]
-FORMATS = ("rgb", "bgr", "nv12", "nv12-bt601")
+FORMATS = get_args(Format)
 _ACCEPTED = (
     "accepted are uint8 arrays of height x width x 3 (NV12: 1.5 height x width, both even) "
     "on the host or the GPU, Pillow images and PyAV frames"
 )
 _DLPACK_CUDA = (2, 13)  # device and managed memory
+# By whether a player transposes the picture, and whether it then flips it top to bottom.
+_TURNS = {(False, False): 0, (True, True): 1, (False, True): 2, (True, False): 3}
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ def _from_video(source: Any, *, yuv: bool, on_gpu: bool) -> Frame:
     from mfnet.media.video.planes import orientation
 
     transposed, _, flipped = orientation(source)  # a mirror image is as good to the network
-    turns = (1 if flipped else 3) if transposed else (2 if flipped else 0)
+    turns = _TURNS[transposed, flipped]
     shape = source.height, source.width
     check_size(source.width, source.height)
     planes = planes_of_video_frame(source) if yuv else None

@@ -22,9 +22,8 @@ class Slot:
 
     def __init__(self, device: cuda.Device, host: cuda.Memory) -> None:
         self.full, self.small, self.mask = device.buffer(), device.buffer(), device.buffer()
-        self.host_mask, self.fault, self.host_fault = (
-            device.buffer(kind) for kind in (host, "device", host)
-        )
+        self.host_mask = device.buffer(host)
+        self.fault, self.host_fault = device.buffer(), device.buffer(host)  # set by a NaN logit
         self.host_small = device.buffer(host)  # logits, or the network's input
         self.ready, self.computed, self.done = device.event(), device.event(), device.event()
 

@@ -36,8 +36,7 @@ class Reader:
     """Reads at most `room` frames that have not been answered.
 
     While `threaded()` is true, the source is called on one helper thread, so that answers can be
-    given while it blocks. A read is started before each answer is given, or the engine would run
-    dry while a slow caller worked through the finished ones.
+    given while it blocks, and the engine stays fed while the caller is busy with them.
     Otherwise, if the source is `live`, each frame is answered before the next is read.
     """
 
@@ -54,7 +53,7 @@ class Reader:
         self._live = live
         self._frames: Iterator[Any] | None = None
         self._answers: deque[Answer] = deque()
-        self._asked = self._read = 0
+        self._asked = self._read = self._declined = 0  # each read that is asked for ends as one
         self._end: BaseException | None = None
         self._left = False
         self._wanted: SimpleQueue[bool] = SimpleQueue()
@@ -89,12 +88,15 @@ class Reader:
 
     def _read_on_request(self) -> None:
         while self._wanted.get():
-            self._read_one(BaseException)
+            if self._end is None and not self._left and self._threaded():
+                self._read_one(BaseException)
+            else:
+                self._declined += 1
             self._news.put(None)
 
-    def _ask(self) -> None:
+    def _ask(self, threaded: bool) -> None:
         self._asked += 1
-        if not self._threaded():
+        if not threaded:
             self._read_one(Exception)
             return
         if self._thread.ident is None:
@@ -115,12 +117,13 @@ class Reader:
         answers, given, process = self._answers, 0, os.getpid()
         try:
             while True:
-                idle, threaded = self._asked == self._read, self._threaded()
+                started = self._asked - self._declined
+                idle, threaded = started == self._read, self._threaded()
                 room = 1 if self._live and not threaded else self._room
-                can_read = idle and self._end is None and self._read - given < room
+                can_read = self._end is None and started - given < room
                 ready = bool(answers) and answers[0].needs.done()
-                if can_read and (threaded or not ready):
-                    self._ask()
+                if can_read and (threaded or (idle and not ready)):
+                    self._ask(threaded)
                 elif ready:
                     given += 1
                     yield answers.popleft().finish()

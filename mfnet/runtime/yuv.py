@@ -64,11 +64,11 @@ def planes_of_nv12(array: Pixels, luma: Luma) -> Planes:
 
 
 def _plane(plane: Any, channels: int, name: str) -> Pixels:
-    step = {"p010le": 256}.get(name, 4 if name.endswith("10le") else 1)  # of one 8-bit level
-    rows = np.frombuffer(plane, np.uint8 if step == 1 else "<u2").reshape(plane.height, -1)
+    ten_bits = name.endswith("10le")
+    rows = np.frombuffer(plane, "<u2" if ten_bits else np.uint8).reshape(plane.height, -1)
     rows = rows[:, : plane.width * channels]
-    if step > 1:
-        rows = cv2.convertScaleAbs(rows, alpha=1 / step)
+    if ten_bits:  # P010 keeps them at the top of its sixteen
+        rows = cv2.convertScaleAbs(rows, alpha=1 / 256 if name == "p010le" else 1 / 4)
     return rows if channels == 1 else rows.reshape(plane.height, plane.width, channels)
 
 

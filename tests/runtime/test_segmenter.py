@@ -105,6 +105,14 @@ def test_a_stream_reads_a_bounded_way_ahead_and_can_be_abandoned(open_segmenter)
     assert_mask_of(segmenter.predict(frame(9)), frame(9))
 
 
+def test_a_stream_reads_on_while_its_caller_is_busy(open_segmenter):
+    read = [threading.Event() for _ in range(9)]
+    source = (event.set() or frame(n) for n, event in enumerate(read))
+    for n, mask in enumerate(open_segmenter(max_pending=3).stream(source)):
+        assert read[min(n + 2, 8)].wait(30)
+        assert_mask_of(mask, frame(n))
+
+
 def test_a_failing_source_loses_no_earlier_frame(open_segmenter):
     def source():
         yield from map(frame, range(3))

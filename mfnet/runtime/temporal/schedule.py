@@ -94,10 +94,8 @@ class KeyFrames:
         feed.batcher.check_open()
         frame = feed.checked(source)
         rgb = np.rot90(feed.batcher.shrunk(frame, stream_handle(feed.cuda_stream)), -frame.turns)
-        small, kept = (
-            thumbnail(rgb, frame.shape),
-            Frame(rgb, "rgb", rgb.shape[:2], turns=frame.turns),
-        )
+        small = thumbnail(rgb, frame.shape)
+        kept = Frame(rgb, "rgb", rgb.shape[:2], turns=frame.turns)
         runnable = frame if pipeline.exact else kept
         same_shot, motion = self._layout == (frame.shape, frame.turns), None
         if same_shot and not is_still(self._anchor, small):
