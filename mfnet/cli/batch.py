@@ -12,10 +12,9 @@ from mfnet.errors import InputError
 from mfnet.progress import log, progress
 
 if TYPE_CHECKING:
-    from mfnet.jobs.batch import Outcomes
     from mfnet.jobs.cluster import Work
     from mfnet.jobs.detections import DetectionsFile
-    from mfnet.jobs.files import Job, Selection
+    from mfnet.jobs.files import Job, Outcomes, Selection
     from mfnet.jobs.folder import OutputFolder
 
 BundleFolder = Annotated[Path, Argument(help="The folder that export-engine wrote.")]

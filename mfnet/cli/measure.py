@@ -6,7 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from mfnet.cli.batch import BundleFolder
 from mfnet.cli.main import application
+from mfnet.cli.predict import TileSize
 from mfnet.cli.process import run
 from mfnet.errors import MfnetError
 from mfnet.files import write_text
@@ -72,6 +74,30 @@ def empty_frames(data: Path, checkpoint: Path | None = None) -> None:
     print(json.dumps(false_alarms(checkpoint, data)))
 
 
+def detections(
+    bundle: BundleFolder,
+    source: Annotated[Path, Argument(help="A folder of images, or a video.")],
+    turns: Annotated[int, Option(min=1, help="How often to run it.")] = 3,
+) -> None:
+    """Compare a run that writes only detections with decoding and the engine alone."""
+    from mfnet.benchmarks.detections import detection_rates
+
+    print(json.dumps(detection_rates(bundle, source, turns)))
+
+
+def tiles(
+    bundle: BundleFolder,
+    data: Annotated[Path, Argument(help="A labelled validation set, to take the objects from.")],
+    scenes: Annotated[int, Option(min=1, help="How many, with eight objects each.")] = 8,
+    seed: Annotated[int, Option(min=0, help="Chooses the scenes.")] = 0,
+    tile_size: TileSize = None,
+) -> None:
+    """Score and time tiles on 12-megapixel scenes with small objects."""
+    from mfnet.benchmarks.tiles import tile_figures
+
+    print(json.dumps(tile_figures(bundle, data, scenes, seed, tile_size), indent=2))
+
+
 def gpu_check(
     checkpoint: Path | None = None,
     images: Path | None = None,
@@ -89,4 +115,4 @@ def gpu_check(
 
 
 if __name__ == "__main__":
-    run(application(video, photos, soak, kernels, empty_frames, gpu_check))
+    run(application(video, photos, detections, tiles, soak, kernels, empty_frames, gpu_check))

@@ -28,6 +28,11 @@ if TYPE_CHECKING:
     from mfnet.jobs.files import Job
     from mfnet.media.render import Render
 
+TileSize = Annotated[
+    int | None,
+    Option(min=1, help="Use tiles of this side in pixels. Default: a sixth of the picture's."),
+]
+
 
 def _plan(
     inputs: list[Path], output: Path | None, render: "Render"
@@ -70,10 +75,7 @@ def predict(
     tile: Annotated[
         bool, Option("--tile", help="Also run overlapping tiles, to find small objects. Slower.")
     ] = False,
-    tile_size: Annotated[
-        int | None,
-        Option(min=1, help="Tiles of this side in pixels. Default: a sixth of the picture's."),
-    ] = None,
+    tile_size: TileSize = None,
     overwrite: Overwrite = False,
     device: Device = None,
     threads: Threads = None,

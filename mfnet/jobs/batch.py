@@ -1,15 +1,13 @@
 """Many jobs into an output folder, a detections file or both, leaving out what is done."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
 from mfnet.errors import InputError
 from mfnet.jobs.detections import DetectionsFile
-from mfnet.jobs.files import Job, Outcome
+from mfnet.jobs.files import Job, Outcome, Outcomes
 from mfnet.jobs.folder import OutputFolder
-
-Outcomes = Generator[Outcome, None, None]
 
 
 class Batch:

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -48,6 +48,9 @@ class Outcome:
             cause = f"{type(cause).__name__}: {first_line(cause)}"
         error = str(cause)
         return cls(job, error if str(job.source) in error else f"{job.source}: {error}", notes)
+
+
+Outcomes = Generator[Outcome, None, None]
 
 
 def identity(path: Path) -> tuple[int, int] | None:

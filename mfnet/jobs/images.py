@@ -1,16 +1,16 @@
 """Image files through a segmenter, with threads that decode and encode around it."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image
 
-from mfnet.jobs.files import Job, Outcome, Selection
+from mfnet.jobs.files import Job, Outcome, Outcomes, Selection
 from mfnet.jobs.search import is_video
-from mfnet.media.images import Pixels, read_image, write_png
+from mfnet.media.images import Pixels, Size, read_image, write_png
 from mfnet.media.jpeg import read_reduced
 from mfnet.media.photos import write_rendering
 from mfnet.media.render import Render
@@ -48,16 +48,20 @@ def _pixels(path: Path) -> int:
         return 0
 
 
+def decode(segmenter: Segmenter, path: Path, *, whole: bool = False) -> tuple[Pixels, Size]:
+    """No more pixels than the network needs, unless `whole`, and the picture's whole size."""
+    if whole or segmenter.pipeline.exact:
+        rgb = read_image(path)
+        return rgb, rgb.shape[:2]
+    return read_reduced(path, _OVERSAMPLING * max(segmenter.pipeline.size))
+
+
 def _seen(
     segmenter: Segmenter, path: Path, options: ImageOptions
 ) -> tuple[Prediction, Pixels | None]:
     """The prediction at the picture's whole size, and the pixels if they are to be drawn on."""
-    pipeline, drawn = segmenter.pipeline, options.render != "mask"
-    if pipeline.exact or options.tile or drawn:
-        rgb = read_image(path)
-        shape = rgb.shape[:2]
-    else:
-        rgb, shape = read_reduced(path, _OVERSAMPLING * max(pipeline.size))
+    drawn = options.render != "mask"
+    rgb, shape = decode(segmenter, path, whole=drawn or bool(options.tile))
     if options.tile:
         prediction = segmenter.predict(rgb, lazy=True, tile=options.tile)
     else:
@@ -87,7 +91,7 @@ def _predict(segmenter: Segmenter, job: Job, options: ImageOptions) -> Outcome:
 
 def predict_files(
     segmenter: Segmenter, jobs: Iterable[Job], options: ImageOptions = MASKS
-) -> Iterator[Outcome]:
+) -> Outcomes:
     """A bad image fails its own job only."""
     ahead: deque[tuple[Future[Outcome], int]] = deque()
     held = 0
