@@ -14,7 +14,7 @@ from mfnet.runtime.segmenter import Segmenter
 from mfnet.timing import in_turns
 
 _ENGINE_SECONDS = 2
-_FEW = 8  # enough to make a queue, for which a CPU engine loads a second model
+_FEW = 8  # enough for `mfnet predict` to start as it does for many
 
 
 def _engine_rate(bundle: Path, picture: Path) -> float:

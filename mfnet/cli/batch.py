@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mfnet.jobs.detections import DetectionsFile
     from mfnet.jobs.files import Job, Outcomes, Selection
     from mfnet.jobs.folder import OutputFolder
+    from mfnet.runtime.segmenter import Segmenter
 
 BundleFolder = Annotated[Path, Argument(help="The folder that export-engine wrote.")]
 Detections = Annotated[
@@ -51,10 +52,18 @@ class Workers:
     ray: bool
     address: str | None
     actors: int | None
+    throughput: bool  # there is enough work at hand to keep a queue
 
     @property
     def on_ray(self) -> bool:
         return self.ray or bool(self.address)
+
+    def segmenter(self) -> "Segmenter":
+        from mfnet.runtime.segmenter import Segmenter
+
+        return Segmenter(
+            self.bundle, device=self.device, threads=self.threads, throughput=self.throughput
+        )
 
     def outcomes(self, work: "Work", share: int, jobs: list["Job"]) -> "Outcomes":
         """On Ray, an actor takes `share` jobs at a time."""
@@ -72,9 +81,7 @@ class Workers:
                 threads=self.threads,
             )
         else:
-            from mfnet.runtime.segmenter import Segmenter
-
-            with Segmenter(self.bundle, device=self.device, threads=self.threads) as segmenter:
+            with self.segmenter() as segmenter:
                 yield from work(segmenter, jobs)
 
 

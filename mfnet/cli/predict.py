@@ -33,6 +33,8 @@ TileSize = Annotated[
     Option(min=1, help="Use tiles of this side in pixels. Default: a sixth of the picture's."),
 ]
 
+_QUEUE_FROM = 8  # pictures: one for each that a CPU engine may run at once
+
 
 def _plan(
     inputs: list[Path], output: Path | None, render: "Render"
@@ -89,9 +91,10 @@ def predict(
     selection = selection_for(output, detections, min_score, min_area)
     if render != "mask" and output is None:
         raise InputError("--render chooses what -o gets; add -o")
-    workers = Workers(bundle, device, threads, ray, ray_address, actors)
     options = ImageOptions(render, tile_size or tile, selection)
     jobs, folder = _plan(inputs, output, render)
+    queued = bool(options.tile) or len(jobs) >= _QUEUE_FROM
+    workers = Workers(bundle, device, threads, ray, ray_address, actors, queued)
     outputs = Outputs(folder, options.settings, detections, (options.tile, selection), overwrite)
     work = partial(predict_files, options=options)
     if not run_batch(workers, jobs, outputs, work, share=1 if options.tile else 16):

@@ -46,6 +46,10 @@ def _rate(text: str) -> Fraction:
     raise InputError(f"--fps is {text}; give a rate up to 1000, such as 25 or 30000/1001")
 
 
+def _is_stored(name: str) -> bool:
+    return "://" not in name and (Path(name).is_file() or Path(name).is_dir())
+
+
 def _many(workers: Workers, inputs: list[str], outputs: Outputs, options: "VideoOptions") -> None:
     from mfnet.jobs.files import plan_jobs
     from mfnet.jobs.video import video_files
@@ -70,7 +74,6 @@ def _one(
 ) -> None:
     from mfnet.jobs.recorder import Recorder, RunningRows, job_for
     from mfnet.jobs.video import process_video
-    from mfnet.runtime.segmenter import Segmenter
 
     path = output if isinstance(output, Path) else None
     job = job_for(name, path)
@@ -86,7 +89,7 @@ def _one(
         recorder = Recorder(job, options.selection, rows.add)
     # A file that is already there gives way only to a complete result.
     draft = partial_name(path, hidden=False) if path and os.path.lexists(path) else None
-    with Segmenter(workers.bundle, device=workers.device, threads=workers.threads) as segmenter:
+    with workers.segmenter() as segmenter:
         source, stop = open_input(), stop_on_signals()
         result = process_video(segmenter, source, draft or output, options, stop, recorder)
     if path and draft and result.complete:
@@ -157,7 +160,9 @@ def video(
     from mfnet.media.video.inputs import open_source
     from mfnet.media.video.outputs import check_output
 
-    workers = Workers(bundle, device, threads, ray, ray_address, actors)
+    # A live source's frames come one by one, as do the key frames of a still scene.
+    queued = all(map(_is_stored, inputs)) and temporal != "fast"
+    workers = Workers(bundle, device, threads, ray, ray_address, actors, queued)
     # A Ray actor sees only its own card, as number 0.
     gpu = None if codecs == "software" else 0 if workers.on_ray else device or 0
     kind = render or ("mask" if output == "-" else "overlay")

@@ -9,9 +9,8 @@ from mfnet.media.images import Pixels
 
 Render = Literal["overlay", "mask", "cutout"]
 TINT, _OPACITY = (255, 48, 160), 0.55
-_LINE_SHARE = (
-    1 / 500
-)  # of the shorter side, so that an outline shows when the picture fills a screen
+# Of the shorter side, so that an outline shows when the picture fills a screen.
+_LINE_SHARE = 1 / 500
 
 
 def paint_of(mask: Pixels, side: int) -> Pixels:
@@ -27,8 +26,8 @@ def paint_of(mask: Pixels, side: int) -> Pixels:
 
 def tint_plane(plane: Pixels, paint: Pixels, level: int) -> None:
     """plane += paint (level - plane), in place, in 8-bit SIMD passes."""
-    kept = cv2.subtract(plane, cv2.multiply(plane, paint, scale=1 / 255))
-    cv2.add(kept, cv2.convertScaleAbs(paint, alpha=level / 255), dst=plane)
+    kept = cv2.multiply(plane, cv2.bitwise_not(paint), scale=1 / 255)
+    cv2.addWeighted(kept, 1, paint, level / 255, 0, dst=plane)
 
 
 def render(rgb: Pixels, mask: Pixels, kind: Render) -> Pixels:

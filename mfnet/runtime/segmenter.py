@@ -71,6 +71,8 @@ class Segmenter:
         max_delay_ms: how long a submitted frame waits for others to share its batch.
         max_pending: how many frames may be in flight.
         when_full: whether `submit` then waits, or cancels a frame that has not been started.
+        throughput: frames will be queued, so a `cpu` bundle starts sooner, but gives a lone frame
+            only a share of the cores.
     """
 
     def __init__(
@@ -83,6 +85,7 @@ class Segmenter:
         max_delay_ms: float = 2.0,
         max_pending: int | None = None,
         when_full: Literal["wait", "drop"] = "wait",
+        throughput: bool = False,
     ) -> None:
         opened = Bundle.open(bundle)
         manifest = opened.manifest
@@ -96,7 +99,7 @@ class Segmenter:
         if when_full not in ("wait", "drop"):
             raise InputError(f"when_full is {when_full!r}; accepted: 'wait', 'drop'")
         forks.check_engine_can_start()
-        engine = targets.load(opened, Placement(device, threads))
+        engine = targets.load(opened, Placement(device, threads, throughput))
         pipeline = pipeline_for(
             engine, manifest.size, max_batch, manifest.precision, exact=manifest.exact_resize
         )

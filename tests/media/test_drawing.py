@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from mfnet import Prediction
-from mfnet.media.render import TINT, render
+from mfnet.media.render import TINT, render, tint_plane
 from mfnet.media.video.drawing import Painter
 from mfnet.media.video.source import Picture
 from tests.support.clips import picture
@@ -40,3 +40,11 @@ def test_an_overlay_in_yuv_is_the_one_in_rgb(shape, given, written, matrix, leve
     )
     assert (drawn.colorspace, drawn.color_range) == (frame.colorspace, level)
     assert error[prediction.mask() > 250].mean() < 2 and np.percentile(error, 98) < 8
+
+
+@pytest.mark.parametrize("level", [0, 48, 255])
+def test_every_level_under_every_paint(level):
+    paint, before = np.indices((256, 256), np.uint8)
+    tint_plane(plane := before.copy(), paint, level)
+    assert np.abs(plane - (before + paint / 255 * (level - before.astype(int)))).max() <= 1
+    assert np.array_equal(plane[0], before[0]) and (plane[255] == level).all()

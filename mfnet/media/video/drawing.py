@@ -1,6 +1,5 @@
 """Rendering a picture and its mask as the frame that an encoder takes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -19,6 +18,7 @@ _LIMITED, _FULL, _BT709, _UNSPECIFIED = 1, 2, 1, 2
 # The colour matrices that an overlay keeps, by the number that a frame is tagged with.
 _MATRICES = {_BT709: "itu709", _UNSPECIFIED: "itu601", 5: "itu601", 6: "itu601", 9: "bt2020"}
 _TILE = 64  # even, for chroma; smaller tiles cost more in calls than they save in pixels
+_UNSEEN = 2  # a mask this faint would move a pixel by one level at most
 # From this side up, the colour planes alone have more rows than a network's output. So an
 # overlay's mask is enlarged only to their size, which is a quarter of the work.
 _COARSE_FROM_PIXELS = 1000
@@ -63,15 +63,15 @@ def _frame_of(pixels: VideoFrame | Pixels) -> VideoFrame:
     return frame
 
 
-def _occupied(mask: Pixels) -> Iterator[Box]:
-    """Each run of tiles, along a row of them, in which the mask is not empty."""
+def _occupied(mask: Pixels) -> list[Box]:
+    """Each run of tiles, along a row of them, in which the mask would show."""
     height, width = mask.shape
-    for top in range(0, height, _TILE):
-        columns = mask[top : top + _TILE].max(axis=0)
-        used = np.maximum.reduceat(columns, range(0, width, _TILE)) > 0
-        edges = np.flatnonzero(np.diff(used, prepend=False, append=False)) * _TILE
-        for left, right in edges.reshape(-1, 2).tolist():
-            yield left, top, min(right, width), min(top + _TILE, height)
+    columns = np.array([mask[top : top + _TILE].max(axis=0) for top in range(0, height, _TILE)])
+    used = np.maximum.reduceat(columns, range(0, width, _TILE), axis=1) > _UNSEEN
+    rows, edges = np.diff(used, prepend=False, append=False).nonzero()
+    tops, lefts, rights = rows[::2], edges[::2], edges[1::2]
+    runs = _TILE * np.column_stack([lefts, tops, rights, tops + 1])
+    return np.minimum(runs, (width, height, width, height)).tolist()
 
 
 class Painter:
@@ -124,7 +124,7 @@ class Painter:
         height, width = self.shape
         coarse = format == "yuv420p" and min(self.shape) >= _COARSE_FROM_PIXELS
         alpha = mask.mask((height // 2, width // 2) if coarse else self.shape)
-        if not (windows := list(_occupied(alpha))):
+        if not (windows := _occupied(alpha)):
             return frame
         lefts, tops, rights, bottoms = zip(*windows, strict=True)
         used = np.s_[
@@ -136,7 +136,9 @@ class Painter:
             for left, top, right, bottom in windows:
                 edges = (side * len(plane) // len(alpha) for side in (left, top, right, bottom))
                 x0, y0, x1, y1 = edges
-                part = cv2.resize(alpha[top:bottom, left:right], (x1 - x0, y1 - y0))
+                part = alpha[top:bottom, left:right]
+                if part.shape != (y1 - y0, x1 - x0):
+                    part = cv2.resize(part, (x1 - x0, y1 - y0))
                 tint_plane(plane[y0:y1, x0:x1], part, level)
         return frame
 
