@@ -16,7 +16,7 @@ SHAPE = 3000, 4000
 SHARES = 0.0006, 0.004  # of the picture, that one object covers
 _CELLS = 2, 4  # each holds one object
 _PATCH, _PATCH_STEP = 400, 300  # the ground's patches are about as large as an object's picture
-_CROPS = 12
+_CROPS = 12  # of which the patches are chosen
 _FADE = 0.2  # of a pasted picture's shorter side
 
 
@@ -44,7 +44,7 @@ def _paste(
     return window
 
 
-def ground(samples: Sequence[Labelled], rng: np.random.Generator, shape: Size = SHAPE) -> Pixels:
+def ground(samples: Sequence[Labelled], rng: np.random.Generator) -> Pixels:
     """A patchwork of one sample's background, with no object in it."""
     for index in rng.permutation(len(samples)):
         rgb, label = samples[index][0], samples[index][1] * np.uint8(255)
@@ -53,9 +53,9 @@ def ground(samples: Sequence[Labelled], rng: np.random.Generator, shape: Size = 
             break
     else:
         raise InputError("the objects fill their pictures, which leaves no background for a scene")
-    canvas = np.full((shape[0] + 2 * _PATCH, shape[1] + 2 * _PATCH, 3), cv2.mean(rgb)[:3], np.uint8)
-    for top in range(0, shape[0] + _PATCH, _PATCH_STEP):
-        for left in range(0, shape[1] + _PATCH, _PATCH_STEP):
+    canvas = np.full((SHAPE[0] + 2 * _PATCH, SHAPE[1] + 2 * _PATCH, 3), cv2.mean(rgb)[:3], np.uint8)
+    for top in range(0, SHAPE[0] + _PATCH, _PATCH_STEP):
+        for left in range(0, SHAPE[1] + _PATCH, _PATCH_STEP):
             patch = np.rot90(patches[rng.integers(len(patches))], int(rng.integers(4)))
             _paste(canvas, np.ascontiguousarray(patch), top, left)
     return canvas[_PATCH:-_PATCH, _PATCH:-_PATCH].copy()
@@ -78,10 +78,10 @@ def _scaled(sample: Labelled, area: float, room: Size) -> Labelled:
     return np.ascontiguousarray(rgb[window]), truth[window]
 
 
-def scene(samples: Sequence[Labelled], rng: np.random.Generator, shape: Size = SHAPE) -> Scene:
+def scene(samples: Sequence[Labelled], rng: np.random.Generator) -> Scene:
     """Eight of the samples, each with its own surroundings, at random places on a `ground`."""
-    rgb, truth, windows = ground(samples, rng, shape), np.zeros(shape, bool), []
-    room = shape[0] // _CELLS[0], shape[1] // _CELLS[1]
+    rgb, truth, windows = ground(samples, rng), np.zeros(SHAPE, bool), []
+    room = SHAPE[0] // _CELLS[0], SHAPE[1] // _CELLS[1]
     order = np.resize(rng.permutation(len(samples)), _CELLS)
     for (row, column), index in np.ndenumerate(order):
         area = truth.size * np.exp(rng.uniform(*np.log(SHARES)))

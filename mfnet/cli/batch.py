@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 BundleFolder = Annotated[Path, Argument(help="The folder that export-engine wrote.")]
 Detections = Annotated[
-    Path | None, Option(help="A .jsonl or .csv file for every picture's boxes, areas and scores.")
+    Path | None, Option(help="A .jsonl or .csv file for boxes, areas and scores. Default: none.")
 ]
 MinScore = Annotated[
     float, Option(min=0, max=1, help="Leave out detections whose mean probability is lower.")

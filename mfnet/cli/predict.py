@@ -65,7 +65,9 @@ def predict(
     inputs: Annotated[list[Path], Argument(help="Images, or folders to search for them.")],
     output: Annotated[
         Path | None,
-        Option("--output", "-o", help="The folder to write pictures in; for one image, a file."),
+        Option(
+            "--output", "-o", help="A folder for pictures; for one image, a file. Default: none."
+        ),
     ] = None,
     render: Annotated[
         Literal["mask", "overlay", "cutout"],

@@ -115,7 +115,7 @@ def video(
     inputs: Annotated[list[str], Argument(help="Files, frame folders, a camera, a URL, or -.")],
     output: Annotated[
         str | None,
-        Option("--output", "-o", help="A video file to write, or -; for many, a folder."),
+        Option("--output", "-o", help="A video file, or -; for many, a folder. Default: none."),
     ] = None,
     render: Annotated[
         Literal["overlay", "mask", "cutout"] | None,

@@ -5,7 +5,7 @@ Boxes are widened before their overlap is measured, which suits small and irregu
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,20 +16,33 @@ _LEAST_OVERLAP = 0.05  # which keeps a speck from taking a large object's id
 _INERTIA_SECONDS = 0.2  # a mask's edges jitter, so speed is averaged over about this long
 
 
+Box = Sequence[float]  # left, top, right, bottom
+
+
+def _centre(box: Box) -> complex:
+    return complex(box[0] + box[2], box[1] + box[3]) / 2
+
+
+def _widened(box: Box, shift: complex = 0) -> Box:
+    left, top, right, bottom = box
+    across, down = _MARGIN * (right - left), _MARGIN * (bottom - top)
+    x, y = shift.real, shift.imag
+    return left - across + x, top - down + y, right + across + x, bottom + down + y
+
+
 @dataclass
 class _Track:
     id: int
-    box: Any
+    box: Box
     seen: float
-    speed: Any = field(default_factory=lambda: np.zeros(2))  # pixels a second, x and y
+    speed: complex = 0  # pixels a second, as x + iy
     missing_since: float | None = None
 
-    def expected(self, time: float) -> Any:
-        return self.box + np.tile(self.speed * min(time - self.seen, GAP_SECONDS), 2)
+    def reach(self, time: float) -> Box:
+        return _widened(self.box, self.speed * min(time - self.seen, GAP_SECONDS))
 
-    def update(self, box: Any, time: float) -> None:
-        seconds, moved = time - self.seen, box - self.box
-        shift = (moved[:2] + moved[2:]) / 2
+    def update(self, box: Box, time: float) -> None:
+        seconds, shift = time - self.seen, _centre(box) - _centre(self.box)
         self.speed = (self.speed * _INERTIA_SECONDS + shift) / (_INERTIA_SECONDS + seconds)
         self.box, self.seen, self.missing_since = box, time, None
 
@@ -38,16 +51,13 @@ class _Track:
         return self.missing_since is not None and time - self.missing_since > GAP_SECONDS
 
 
-def _widened(boxes: Any) -> tuple[Any, Any]:
-    margin = _MARGIN * (boxes[..., 2:] - boxes[..., :2])
-    return boxes[..., :2] - margin, boxes[..., 2:] + margin
-
-
-def _overlaps(first: Any, second: Any) -> Any:
+def _overlaps(first: Sequence[Box], second: Sequence[Box]) -> Any:
     """The intersection over union of each of the `first` boxes with each of the `second`."""
-    (start, stop), (other_start, other_stop) = _widened(first[:, None]), _widened(second)
-    shared = (np.minimum(stop, other_stop) - np.maximum(start, other_start)).clip(0).prod(-1)
-    return shared / ((stop - start).prod(-1) + (other_stop - other_start).prod(-1) - shared)
+    ours, theirs = np.array(first)[:, None], np.array(second)
+    sides = np.minimum(ours[..., 2:], theirs[:, 2:]) - np.maximum(ours[..., :2], theirs[:, :2])
+    shared = np.maximum(sides, 0).prod(-1)
+    areas = [(boxes[..., 2:] - boxes[..., :2]).prod(-1) for boxes in (ours, theirs)]
+    return shared / (areas[0] + areas[1] - shared)
 
 
 class Tracker:
@@ -64,11 +74,13 @@ class Tracker:
     def forget(self) -> None:
         self._tracks = []
 
-    def _matches(self, boxes: Any, time: float) -> dict[int, _Track]:
+    def _matches(self, boxes: Sequence[Box], time: float) -> dict[int, _Track]:
         """By the index of its box. The best overlaps are paired first."""
-        if not (self._tracks and len(boxes)):
+        if not (self._tracks and boxes):
             return {}
-        overlaps = _overlaps(np.array([track.expected(time) for track in self._tracks]), boxes)
+        overlaps = _overlaps(
+            [track.reach(time) for track in self._tracks], list(map(_widened, boxes))
+        )
         near = overlaps > _LEAST_OVERLAP
         matches: dict[int, _Track] = {}
         free = dict(enumerate(self._tracks))
@@ -77,18 +89,17 @@ class Tracker:
                 matches[box] = free.pop(track)
         return matches
 
-    def ids(self, boxes: Sequence[Sequence[int]], time: float) -> list[int]:
+    def ids(self, boxes: Sequence[Box], time: float) -> list[int]:
         """Call it for every frame, in order, with its time in seconds."""
         self._tracks = [track for track in self._tracks if not track.is_lost(time)]
-        found = np.array(boxes, float)
-        matches = self._matches(found, time)
+        matches = self._matches(boxes, time)
         for track in self._tracks:
             if track.missing_since is None:
                 track.missing_since = time
-        for index, box in enumerate(found):
+        for index, box in enumerate(boxes):
             if index in matches:
                 matches[index].update(box, time)
             else:
                 matches[index] = _Track(next(self._ids), box, time)
                 self._tracks.append(matches[index])
-        return [matches[index].id for index in range(len(found))]
+        return [matches[index].id for index in range(len(boxes))]

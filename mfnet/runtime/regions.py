@@ -63,15 +63,17 @@ def _last_level_outside(threshold: float) -> int:
 
 
 def _components(inside: Truth) -> Iterator[tuple[PixelBox, Truth]]:
-    """The box of each 8-connected part, and which of the box's points are its own."""
-    x, y, width, height = cv2.boundingRect(inside.view(np.uint8))
-    if not width:
-        return
-    occupied = inside[y : y + height, x : x + width].view(np.uint8)
-    _, labels, boxes, _ = cv2.connectedComponentsWithStats(occupied)
-    for label, (left, top, wide, tall, _) in enumerate(boxes[1:].tolist(), 1):
-        own = labels[top : top + tall, left : left + wide] == label
-        yield PixelBox(x + left, y + top, x + left + wide, y + top + tall), own
+    """The box of each 8-connected part, and which of the box's points are its own. Tracing and
+    filling is several times as quick as labelling every point."""
+    levels = inside.view(np.uint8)
+    edges, nesting = cv2.findContours(levels, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    for index in reversed(range(len(edges))):
+        if nesting[0, index, 3] < 0:  # not the edge of a hole
+            left, top, wide, tall = cv2.boundingRect(edges[index])
+            x, y = edges[index][0, 0].tolist()
+            part = levels[top : top + tall, left : left + wide].copy()
+            cv2.floodFill(part, None, (x - left, y - top), 2, flags=8)
+            yield PixelBox(left, top, left + wide, top + tall), part == 2
 
 
 def _measured(box: PixelBox, samples: Truth, confidence: float) -> Region:
@@ -115,10 +117,11 @@ def _span(patch: Floats, own: Truth, start: int, logits: int, pixels: int) -> tu
 
 
 def _patch(logits: Floats, cells: PixelBox) -> Any:
-    """A copy of the logits in `cells` and next to them. The frame's edge is repeated."""
-    left, top, right, bottom = cells
-    rows, columns = np.arange(top - 1, bottom + 1), np.arange(left - 1, right + 1)
-    return logits.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
+    """The logits in `cells` and next to them. The frame's edge is repeated."""
+    (left, top, right, bottom), (rows, columns) = cells, logits.shape
+    part = logits[max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1]
+    missing = top == 0, bottom == rows, left == 0, right == columns
+    return cv2.copyMakeBorder(part, *map(int, missing), cv2.BORDER_REPLICATE)
 
 
 def _region_of(
@@ -145,7 +148,7 @@ def _region_of(
     samples = values > 0
     if not len(inside := values[samples]):
         return None
-    confidence = 0.5 + 0.5 * float(np.tanh((inside + level) / 2).mean())
+    confidence = 0.5 + 0.5 * float(np.tanh((inside + level) / 2).sum()) / len(inside)
     return _measured(PixelBox(left, top, right, bottom), samples, confidence)
 
 
