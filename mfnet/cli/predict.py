@@ -1,5 +1,6 @@
 """mfnet predict"""
 
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -90,6 +91,7 @@ def predict(
     """Write each image's mask, overlay or detections. Repeat the command to resume."""
     from mfnet.jobs.images import ImageOptions, predict_files
 
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # our own limit is lower
     selection = selection_for(output, detections, min_score, min_area)
     if render != "mask" and output is None:
         raise InputError("--render chooses what -o gets; add -o")

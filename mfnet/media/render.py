@@ -10,7 +10,7 @@ from mfnet.media.images import Pixels
 Render = Literal["overlay", "mask", "cutout"]
 TINT, _OPACITY = (255, 48, 160), 0.55
 # Of the shorter side, so that an outline shows when the picture fills a screen.
-_LINE_SHARE = 1 / 500
+_LINE_SHARE = 1 / 300
 
 
 def paint_of(mask: Pixels, side: int) -> Pixels:
