@@ -91,9 +91,9 @@ def _tiled(feed: Feed, frame: Frame, tile: bool | int) -> Prediction:
     whole = feed.queue(replace(frame, out=None, result=None, lazy=True))
     if size is None:
         return whole.result()
-    fine = np.rot90(_blended(feed, shrunk(frame, size, rows_first=True)), -frame.turns)
-    logits = merged(whole.result().logits, np.ascontiguousarray(fine), math.prod(network))
-    return Prediction(logits, frame.shape)
+    fine = _blended(feed, shrunk(frame, size, rows_first=True))
+    logits = merged(np.rot90(whole.result().logits, frame.turns), fine, network)
+    return Prediction(np.ascontiguousarray(np.rot90(logits, -frame.turns)), frame.shape)
 
 
 def predict_tiled(feed: Feed, source: Any, out: Any, tile: bool | int) -> Any:
