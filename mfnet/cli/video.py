@@ -46,10 +46,6 @@ def _rate(text: str) -> Fraction:
     raise InputError(f"--fps is {text}; give a rate up to 1000, such as 25 or 30000/1001")
 
 
-def _is_stored(name: str) -> bool:
-    return "://" not in name and (Path(name).is_file() or Path(name).is_dir())
-
-
 def _many(workers: Workers, inputs: list[str], outputs: Outputs, options: "VideoOptions") -> None:
     from mfnet.jobs.files import plan_jobs
     from mfnet.jobs.video import video_files
@@ -155,13 +151,13 @@ def video(
     actors: Actors = None,
 ) -> None:
     """Write a video's overlay, masks or tracked detections. Ctrl-C leaves a playable file."""
-    from mfnet.jobs.files import identity
+    from mfnet.jobs.files import identity, is_stored
     from mfnet.jobs.video import VideoOptions
     from mfnet.media.video.inputs import open_source
     from mfnet.media.video.outputs import check_output
 
     # A live source's frames come one by one, as do the key frames of a still scene.
-    queued = all(map(_is_stored, inputs)) and temporal != "fast"
+    queued = all(map(is_stored, inputs)) and temporal != "fast"
     workers = Workers(bundle, device, threads, ray, ray_address, actors, queued)
     # A Ray actor sees only its own card, as number 0.
     gpu = None if codecs == "software" else 0 if workers.on_ray else device or 0

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from mfnet.errors import InputError
 from mfnet.files import atomic_file
-from mfnet.jobs.files import Job
+from mfnet.jobs.files import Job, is_stored
 from mfnet.jobs.journal import JOURNAL, Entry, Journal, Origin
 from mfnet.jobs.rows import format_of
 from mfnet.runtime.records import Record
@@ -109,7 +109,9 @@ class DetectionsFile:
         """A job's rows may come in parts, with no other job's between them."""
         start = self._start()
         rows = [row for record in records for row in self._format.rows(record)]
-        if job.is_stored:  # rows that cannot be made again stay unknown, and so are never replaced
+        if is_stored(
+            job.source
+        ):  # rows that cannot be made again stay unknown, so are not replaced
             self._note(job, list(map(_digest, rows)), finished)
         with self._path.open("ab") as file:
             self._size = start + file.write(b"".join(rows))

@@ -21,11 +21,6 @@ class Job:
     name: str = ""  # what a detections file calls the source
     mask: str | None = None  # and the output
 
-    @property
-    def is_stored(self) -> bool:
-        """Whether the source can be read again, unlike a camera, an address or a pipe."""
-        return os.path.isfile(self.source) or os.path.isdir(self.source)  # noqa: PTH112, PTH113
-
 
 class Selection(NamedTuple):
     """Which objects go into a detections file."""
@@ -60,6 +55,11 @@ def identity(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino
+
+
+def is_stored(source: Path | str) -> bool:
+    """Whether it can be read again, unlike a camera, an address or a pipe."""
+    return os.path.isfile(source) or os.path.isdir(source)  # noqa: PTH112, PTH113 (a long URL raises)
 
 
 def _folded(path: Path) -> str:

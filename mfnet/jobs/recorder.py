@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mfnet.jobs.cuts import Cuts
 from mfnet.jobs.detections import DetectionsFile
-from mfnet.jobs.files import Job, Selection
+from mfnet.jobs.files import Job, Selection, is_stored
 from mfnet.jobs.tracking import Tracker
 from mfnet.media.video.container import without_password
 from mfnet.media.video.source import Picture
@@ -29,7 +29,7 @@ class RunningRows:
     def __init__(self, file: DetectionsFile, job: Job) -> None:
         self._file, self._job = file, job
         self._held: list[Record] = []
-        self._most = _FRAMES_AT_ONCE if job.is_stored else 1
+        self._most = _FRAMES_AT_ONCE if is_stored(job.source) else 1
 
     def add(self, record: Record) -> None:
         self._held.append(record)

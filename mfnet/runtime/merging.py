@@ -10,7 +10,6 @@ from mfnet.media.images import Floats, Size, Truth
 # A network that was trained on close-ups finds something in most tiles, but doubtfully.
 _SURE = 0.75  # the least mean probability of a region that only tiles find
 _SAME = 0.1  # the least share of a whole-frame region, often a loose blob, that tiles must find
-_LARGE = 1
 _FALL = 0.5  # in logits a pixel, from a kept region's edge
 
 
@@ -48,6 +47,6 @@ def merged(whole: Floats, fine: Floats, tile: Size) -> Floats:
     sure = tiles.pixels(tiles.means(probabilities) >= _SURE)
     coarse = np.asarray(cv2.resize(whole, fine.shape[::-1]))
     frame = _Regions(coarse)
-    fits = (frame.heights <= _LARGE*tile[0]) & (frame.widths <= _LARGE*tile[1])
+    fits = (frame.heights <= tile[0]) & (frame.widths <= tile[1])
     redrawn = fits & (frame.means(sure[frame.inside]) > _SAME)
     return np.maximum(_only(fine, sure), _only(coarse, frame.pixels(~redrawn)))

@@ -7,7 +7,7 @@ import pytest
 
 import mfnet
 from mfnet.runtime.tiling import mosaic_size
-from tests.support import toy
+from tests.support import clips, toy
 
 RED = 255, 128, 0  # which the toy network is sure of
 SMALL, LARGE = np.s_[100:112, 500:512], np.s_[220:460, 60:360]
@@ -61,6 +61,16 @@ def test_every_kind_of_host_frame_gives_the_same_objects(open_segmenter):
     video = av.VideoFrame.from_ndarray(rgb).reformat(format="yuv420p")
     for other in (out, asyncio.run(segmenter.predict_async(video, tile=200))):
         assert other[SMALL].mean() > 150 and np.abs(other - mask.astype(int)).mean() < 1
+
+
+def test_a_rotated_video_frame_has_its_objects_over_the_stored_pixels(
+    open_segmenter, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(clips, "picture", lambda *_: picture())
+    with av.open(clips.write_clip(tmp_path / "in.mp4", [0], shape=(480, 640), rotation=90)) as clip:
+        frame = next(clip.decode(video=0))
+    _, small = open_segmenter(near_sighted).predict(frame, lazy=True, tile=200).regions()
+    assert small.box == pytest.approx((500, 100, 512, 112), abs=3)
 
 
 def test_a_small_picture_gets_no_tiles(open_segmenter):
