@@ -121,6 +121,13 @@ def test_splits_are_never_mixed(tmp_path, files):
     assert not find_samples(tmp_path, split="train")[0].read()[1].any()
 
 
+def test_the_test_split_is_used_only_if_it_is_named(tmp_path):
+    files = {"data.yaml": "nc: 1\ntrain: gone\ntest: test/images", "test/labels/a.txt": LINE}
+    with pytest.raises(InputError, match="name the one to use"):
+        find_samples(write(tmp_path, files | pictures("test/images")), split="train")
+    assert len(find_samples(tmp_path / "test", split="train")) == 2
+
+
 def test_every_kind_of_segmentation(tmp_path):
     ring = drawn(SQUARE)
     ring[8:12, 15:20] = False

@@ -18,7 +18,7 @@ def _from_yaml(file: Path, labels: bool, wanted: Split | None) -> list[Shapes]:
     if not splits:
         return []
     parts = next(iter(splits.values()))
-    if any(others != parts for others in splits.values()):
+    if splits.keys() == {"test"} or any(others != parts for others in splits.values()):
         first = choose(file, {paths[0]: split_named(key) for key, paths in splits.items()}, wanted)
         parts = next(paths for paths in splits.values() if paths[0] == first)
     pictures = [
