@@ -210,7 +210,7 @@ def find_samples(path: Path, *, labels: bool = True, split: Split | None = None)
     if splits := split_folders(path):
         return find_samples(choose(path, splits, split), labels=labels)
     if labels:
-        other_formats.check_none_in(path)
+        other_formats.check_none_in(path, _subfolder(path, _IMAGE_FOLDERS) or path)
         if masks := _subfolder(path, _MASK_FOLDERS):
             raise InputError(f"{masks} holds no images of masks, COCO JSON or YOLO labels")
     return _unlabelled(path)

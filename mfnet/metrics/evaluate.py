@@ -31,7 +31,7 @@ def _labels(truths: Path) -> list[Sample]:
     elif not (samples := annotated_samples(truths, split="val")):
         masks = list_images(truths)
         if masks[0].suffix.lower() != ".png":  # more likely photographs, beside their annotations
-            other_formats.check_none_in(truths)
+            other_formats.check_none_in(truths, truths)
         return [Sample(mask, mask) for mask in masks]
     if not samples[0].mask:
         raise InputError(f"{truths} has no labels; name a folder of masks, or a labelled dataset")

@@ -14,7 +14,7 @@ _SIGNS = {
     b"<annotations>": "CVAT XML",
     b'"shapes"': "LabelMe JSON",
     b'"shape_attributes"': "VIA JSON",
-    b'"from_name"': "Label Studio's own JSON",
+    b'"original_width"': "Label Studio's own JSON",
 }
 _HEAD_BYTES = 65_536
 _FEW = 8  # of a folder's files of one kind are enough to know them by
@@ -33,9 +33,10 @@ def refuse(path: Path) -> NoReturn:
     )
 
 
-def check_none_in(folder: Path) -> None:
+def check_none_in(folder: Path, pictures: Path) -> None:
+    """In a dataset's folder, or in its folder of `pictures`, which may be the same."""
     named = sorted(path for path in folder.iterdir() if _NAME.fullmatch(path.name))
-    for place in (folder, folder / "images", *named):
+    for place in dict.fromkeys([folder, pictures, *named]):
         for suffix in _SUFFIXES:
             for index, path in enumerate(files_in(place, suffix)):
                 if (
