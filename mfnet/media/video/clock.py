@@ -23,12 +23,12 @@ class Clock:
         self._offsets: dict[int, Fraction] = {}
         self._last: dict[int, Fraction] = {}
         self._end: Fraction | None = None
-        self._pause: Fraction | None = None
+        self.pause: Fraction | None = None  # from `restart` until the next stamped packet
         self.jumps = 0
 
     def restart(self, pause: Fraction) -> None:
         """The next packet comes `pause` seconds after the last, whatever its stamp."""
-        self._pause = pause
+        self.pause = pause
 
     def _follows(self, stream: int, time: Fraction) -> bool:
         if self._end is None:
@@ -37,9 +37,9 @@ class Clock:
         return earliest <= time <= self._end + self._longest_pause
 
     def _place(self, stream: int, stamp: Fraction, duration: Fraction) -> None:
-        if self._pause is not None:
-            self._end = (self._end or 0) + self._pause
-            self._newest, self._pause = self._end - stamp, None
+        if self.pause is not None:
+            self._end = (self._end or 0) + self.pause
+            self._newest, self.pause = self._end - stamp, None
             self._offsets.clear()
         offset = self._offsets.setdefault(stream, self._newest)
         if self._end is not None and not self._follows(stream, stamp + offset):

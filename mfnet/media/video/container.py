@@ -95,6 +95,7 @@ class ContainerSource(Source):
         self.time_base = after.time_base if after else _fraction(video.time_base) or 1 / self.rate
         self.clock: Clock = after.clock if after else _clock_for(container, video)
         self.last: tuple[int, int] | None = after.last if after else None  # pts and duration
+        self._pause = round((self.clock.pause or 0) / self.time_base)  # since that connection
         self.frames = 0
         self.failure: str | None = None  # why reading broke off, if it did
         self._audit = Audit(container, video, self.rate)
@@ -166,8 +167,8 @@ class ContainerSource(Source):
     def _timing(self, frame: av.VideoFrame) -> tuple[int, int]:
         scale = seconds(1, self._video.time_base) / self.time_base
         duration = max(1, round(frame.duration * scale or 1 / self.rate / self.time_base))
-        if (stamp := frame.best_effort_timestamp) is None:  # a bare stream
-            return sum(self.last or (0,)), duration
+        if (stamp := frame.best_effort_timestamp) is None:  # a bare stream, or RTSP's first frame
+            return sum(self.last or (0,)) + (0 if self.frames else self._pause), duration
         pts = max(0, round(stamp * scale))
         if self.last and pts <= self.last[0]:  # half a frame on, so that the next ones catch up
             pts = self.last[0] + max(1, self.last[1] // 2)
