@@ -6,10 +6,12 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from mfnet.media.images import Pixels
+from mfnet.media.video.planes import planes_of
 from mfnet.media.video.source import Picture
 from mfnet.runtime.temporal.motion import OpticalFlow
 
 _WIDTH, _HEIGHT = 160, 90
+_PLAIN_LUMA = "yuv420p", "yuvj420p"  # most video, which is read several times as quickly in place
 # Optical flow decides, but takes a good part of a small network's time. So it is asked only when
 # the picture changes by this much more than it lately has, and by a grey level.
 _SURPRISE = 1.2
@@ -26,14 +28,16 @@ class Cuts:
     def _thumbnail(self, pixels: av.VideoFrame | Pixels) -> Pixels:
         """From four points a pixel, since a true average would read the whole frame."""
         sides = 2 * _WIDTH, 2 * _HEIGHT
-        if isinstance(pixels, av.VideoFrame):
-            frame = self._reformatter.reformat(
-                pixels, *sides, "gray", interpolation="POINT", threads=1
-            )
-            grey = frame.to_ndarray()
-        else:
+        if not isinstance(pixels, av.VideoFrame):
             points = cv2.resize(pixels, sides, interpolation=cv2.INTER_NEAREST)
             grey = cv2.cvtColor(points, cv2.COLOR_RGB2GRAY)
+        elif pixels.format.name in _PLAIN_LUMA:
+            grey = cv2.resize(planes_of(pixels)[0], sides, interpolation=cv2.INTER_NEAREST)
+        else:
+            small = self._reformatter.reformat(
+                pixels, *sides, "gray", interpolation="POINT", threads=1
+            )
+            grey = small.to_ndarray()
         return np.asarray(cv2.resize(grey, (_WIDTH, _HEIGHT), interpolation=cv2.INTER_AREA))
 
     def skip(self) -> None:

@@ -57,7 +57,7 @@ class DetectionsFile:
         return self._path.read_bytes() if self._path.exists() else b""
 
     def _origin(self, job: Job) -> Origin:
-        return Origin.of(job.name, job.source)
+        return self._journal.origin(job.name, job.source)
 
     def _take_stock(self) -> list[str]:
         """Finds what is done, and says why the other rows may not be dropped."""

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from mfnet.files import partial_name
 from mfnet.jobs.files import Job, Outcome
-from mfnet.jobs.journal import JOURNAL, Entry, Journal, Origin, stamps
+from mfnet.jobs.journal import JOURNAL, Entry, Journal, stamps
 
 
 class OutputFolder:
@@ -32,7 +32,7 @@ class OutputFolder:
 
     def _entry(self, job: Job, file: Path) -> Entry:
         name = self._output(job).relative_to(self._path).as_posix()
-        return self._journal.entry(Origin.of(name, job.source), stamps(file))
+        return self._journal.entry(self._journal.origin(name, job.source), stamps(file))
 
     def is_done(self, job: Job) -> bool:
         if not (output := self._output(job)).is_file():

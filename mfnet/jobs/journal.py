@@ -6,6 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,11 +48,6 @@ class Origin(NamedTuple):
     stamps: list[tuple[int, int]]
     inode: int
 
-    @classmethod
-    def of(cls, name: str, source: Path) -> "Origin":
-        real, read = Path(os.path.realpath(source)), stamps(source)  # `resolve` raises for a loop
-        return cls(name, real, read, real.stat().st_ino if read else 0)
-
 
 def _entries(path: Path) -> list[Entry]:
     entries = []
@@ -74,12 +70,21 @@ class Journal:
         self._path, self._settings, self._entries = path, settings, _entries(path)
         self._by_source_folder: dict[Path, list[Entry]] = defaultdict(list)
         self._same_folder: dict[Path, bool] = {}
+        self._real_folder = cache(os.path.realpath)  # which looks at every folder on the way
         self._appended = False
         for entry in self._entries:
             self._by_source_folder[Path(entry.source).parent].append(entry)
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._entries)
+
+    def origin(self, name: str, source: Path) -> Origin:
+        if source.name in ("", "..") or os.path.islink(source):  # noqa: PTH114
+            real = Path(os.path.realpath(source))  # `resolve` raises for a link to itself
+        else:
+            real = Path(self._real_folder(source.parent), source.name)
+        read = stamps(source)
+        return Origin(name, real, read, source.stat().st_ino if read else 0)
 
     def entry(self, origin: Origin, written: Sequence[object]) -> Entry:
         """`written` is whatever tells this output from another."""
@@ -92,9 +97,9 @@ class Journal:
         do not know."""
         path = self._path
         cut = not self._appended and path.exists() and not path.read_bytes().endswith(b"\n")
-        with path.open("a", encoding="ascii") as lines:
+        with path.open("ab") as lines:
             line = json.dumps(entry if finished else entry._replace(finished=""))
-            lines.write(f"\n{line}\n" if cut else f"{line}\n")
+            lines.write((f"\n{line}\n" if cut else f"{line}\n").encode())
         self._appended = True
 
     def clear(self) -> None:

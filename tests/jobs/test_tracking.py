@@ -37,9 +37,9 @@ def test_a_long_wait_between_frames_is_no_gap_and_a_speck_takes_no_id():
     assert tracker.ids([box(90, 90), box(0, side=200)], 60.2) == [2, 1]
 
 
-@pytest.mark.parametrize("temporal", ["off", "smooth"])
+@pytest.mark.parametrize(("temporal", "pixels"), [("off", "yuv420p"), ("smooth", "yuv420p10le")])
 def test_records_have_each_frames_time_and_no_id_crosses_a_cut(
-    segmenter, tmp_path, monkeypatch, temporal
+    segmenter, tmp_path, monkeypatch, temporal, pixels
 ):
     def picture(n, shape):
         noise = np.random.default_rng(n // 5).integers(0, 90, (9, 16, 1), np.uint8)
@@ -49,7 +49,9 @@ def test_records_have_each_frames_time_and_no_id_crosses_a_cut(
 
     monkeypatch.setattr("tests.support.clips.picture", picture)
     times = [0, 30, 45, 200, 210, 700, 733, 4000, 4010, 4050]
-    clip = write_clip(tmp_path / "in.mp4", times, base=Fraction(1, 1000), shape=(90, 160))
+    clip = write_clip(
+        tmp_path / "in.mp4", times, base=Fraction(1, 1000), shape=(90, 160), pixels=pixels
+    )
     options = VideoOptions(gpu=None, temporal=temporal, selection=Selection())
     (outcome,) = video_files(segmenter, [Job(clip, None, "in.mp4")], options)
     records = outcome.records
