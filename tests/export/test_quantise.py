@@ -108,6 +108,14 @@ numpy.save("logits.npy", openvino.Core().compile_model(model, "CPU", options)(im
 """
 
 
+def on_openvino(graph, images, instructions, folder):
+    write_onnx(program_from_graph(graph, half=False), folder / "model.onnx")
+    np.save(folder / "images.npy", images.numpy())
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": instructions}
+    subprocess.run([sys.executable, "-c", RUN_ON_OPENVINO], cwd=folder, env=environment, check=True)
+    return torch.from_numpy(np.load(folder / "logits.npy"))
+
+
 @pytest.mark.parametrize("instructions", ["ALL", "AVX2"])
 def test_openvino_computes_the_int8_graph_that_was_simulated(tmp_path, instructions):
     """A conv of a signed conv and a PReLU, concatenated, as in the decoder."""
@@ -120,13 +128,29 @@ def test_openvino_computes_the_int8_graph_that_was_simulated(tmp_path, instructi
     parts = [conv(stem, 32, 32), conv(stem, 32, 16).then("act", nn.PReLU())]
     both = Node("both", layers.Concat(), parts)
     graph = Quantiser(Graph(conv(both, 48, 16), (96, 96)).measure(), IMAGES, OPENVINO).build()
-    write_onnx(program_from_graph(graph, half=False), tmp_path / "model.onnx")
-    np.save(tmp_path / "images.npy", IMAGES.numpy())
-    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": instructions}
-    subprocess.run(
-        [sys.executable, "-c", RUN_ON_OPENVINO], cwd=tmp_path, env=environment, check=True
-    )
-    assert relative_error(torch.from_numpy(np.load(tmp_path / "logits.npy")), graph(IMAGES)) < 0.01
+    assert relative_error(on_openvino(graph, IMAGES, instructions, tmp_path), graph(IMAGES)) < 0.01
+
+
+def test_large_weights_never_overflow_without_vnni(tmp_path):
+    """Every input is at its top level, and neighbouring channels' weights have opposite signs, so
+    any other pairing of them would overflow."""
+    white = torch.full((1, 96, 96, 3), 255, dtype=torch.uint8)
+    source, parts = chain(nn.Conv2d(3, 1, 4, 4), size=96).output.inputs[0], []
+    kinds = [(1, 1), (3, 1, 1), ((3, 1), 1, (1, 0)), ((1, 3), 1, (0, 1))]
+    for width in (4, 16, 40):
+        even = convs.like(nn.Conv2d(3, width, 4, 4), torch.ones(width, 3, 4, 4))
+        full = source.then("even", even).then("relu", nn.ReLU())
+        for conv in [nn.Conv2d(width, 16, *kind) for kind in kinds] + [
+            nn.ConvTranspose2d(width, 16, 3, 1, 1)
+        ]:
+            signs = torch.randn(16, width // 2, 1, *conv.kernel_size).sign()
+            kernel = torch.cat([signs, -0.9 * signs], 2).flatten(1, 2)
+            parts.append(full.then("conv", convs.like(conv, kernel)))
+    graph = Graph(Node("all", layers.Concat(), parts), (96, 96)).measure()
+    graph = Quantiser(graph, white, OPENVINO).build()
+    assert all(part.layer.levels.max() > 120 for part in graph.output.inputs)
+    found, expected = on_openvino(graph, white, "AVX2", tmp_path), graph(white)
+    assert (found - expected).abs().max() < 0.01 * expected.abs().max()
 
 
 def test_placement_follows_tensorrts_rules(small_graph):

@@ -33,7 +33,7 @@ class FloatFallback:
         scales: Mapping[Node, float],
         costs: Costs,
     ) -> None:
-        self._costs = costs
+        self._costs, self._count = costs, min(_SAMPLES, len(samples))
         noise: dict[Node, float] = defaultdict(float)
 
         def note(node: Node, active: Tensor, gradient: Tensor) -> None:
@@ -65,15 +65,17 @@ class FloatFallback:
         work = sum(macs(node) * max(1, _NARROWEST / max(node.channels, 1)) for node in layers)
         return (work * self._costs.mac + moved * self._costs.element) / 2
 
-    def layers(self, share: float) -> set[Node]:
+    def layers(self, share: float, trade_off: float) -> set[Node]:
         """Those that remove most noise for the time they cost: enough to remove `share` of it,
-        and as many as FREE_TIME buys."""
+        and as many as FREE_TIME buys, unless slimming less, at `trade_off`, is a better buy."""
         total = sum(sensitivity for sensitivity, _ in self._choices)
         noise, chosen = share * total, set()
         time = self._free_seconds if total > _NEGLIGIBLE else -1.0
         for sensitivity, layers in self._choices:
             time -= self._extra_seconds(layers)
-            if noise > 0 or time >= 0:
+            # Rounding's variance is a twelfth of a level's square. Slimming's seconds are 16-bit.
+            worth = sensitivity / self._count / 12 >= trade_off * 2 * self._extra_seconds(layers)
+            if noise > 0 or (time >= 0 and worth):
                 chosen.update(layers)
             noise -= sensitivity
         return chosen

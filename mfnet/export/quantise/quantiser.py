@@ -56,10 +56,12 @@ class Quantiser:
             self._graph, self._samples, self._layers, self._groups, scales, self._config.costs
         )
 
-    def build(self, fallback: float | None = None) -> Graph:
+    def build(self, fallback: float | None = None, trade_off: float = 0.0) -> Graph:
         """`fallback`: the least share of the rounding noise to remove by leaving layers in float.
-        With None, every layer that can be is INT8."""
-        in_float = self._fallback.layers(fallback) if fallback is not None and self._layers else ()
+        With None, every layer that can be is INT8. `trade_off` is slimming's, if there was any."""
+        in_float: set[Node] = set()
+        if fallback is not None and self._layers:
+            in_float = self._fallback.layers(fallback, trade_off)
         int8 = [node for node in self._layers if node not in in_float]
         graph = self._graph.copy()
         twins = graph.by_name()
