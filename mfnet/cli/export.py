@@ -37,6 +37,9 @@ def export(
     fp16: Annotated[bool, Option("--fp16", help="The default. On a CPU, its 16-bit type.")] = False,
     int8: Annotated[bool, Option("--int8", help="Needs --calibration.")] = False,
     slim: Annotated[bool, Option("--slim", help="Remove the work the masks do not need.")] = False,
+    recover: Annotated[
+        float, Option(metavar="MINUTES", help="With --slim: distil for this long, to slim more.")
+    ] = 0,
     calibration: Annotated[Path | None, Option(help="Images to fit on; no labels needed.")] = None,
     validation: Annotated[Path | None, Option(help="Images to check parity on.")] = None,
     target: Annotated[str, Option(help="auto, or one that `mfnet info` lists.")] = "auto",
@@ -86,6 +89,7 @@ def export(
         ),
         precision="fp32" if fp32 else "fp16" if fp16 else "int8" if int8 else None,
         slim=slim,
+        recover=recover,
         calibration=calibration,
         validation=validation,
         target=target,

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ Compiler = Callable[[int, Options], Any]  # from a batch size and options to a c
 # from their convs. So an INT8 model is timed with and without it.
 NO_SNIPPETS = {"SNIPPETS_MODE": "DISABLE"}
 _QDQ_IN_FLOAT = NO_SNIPPETS | {"LP_TRANSFORMS_MODE": "NO"}
+IN_FP32 = {"floats": "f32"}  # among a manifest's facts
 _TIMING_SECONDS = 0.3
 _MOST_STREAMS = 8
 _SAFE_WEIGHT_LIMIT = 64  # 2 x 255 x 64 fits 16 bits
@@ -58,7 +60,7 @@ def _weights_overflow(manifest: Manifest) -> bool:
 
 def _floats(manifest: Manifest) -> Options:
     """Some networks cannot bear BF16, so one whose parity was checked in FP32 stays in FP32."""
-    in_fp32 = manifest.precision == "fp32" or manifest.engine.get("floats") == "f32"
+    in_fp32 = manifest.precision == "fp32" or IN_FP32.items() <= manifest.engine.items()
     return {FLOATS: "f32"} if in_fp32 else {}
 
 
@@ -143,6 +145,12 @@ def faster_options(compiler: Compiler, options: Options, size: Size) -> Options:
     trials = {n: partial(latencies, run, clock=time.process_time) for n, run in enumerate(runs)}
     samples = in_turns(trials, _TIMING_SECONDS)
     return choices[min(samples, key=lambda n: min(samples[n]))]
+
+
+def in_plain_floats(onnx: Path) -> Callable[[Pixels], Floats]:
+    """Runs batches of any size in FP32, Q/DQ included."""
+    compiled = core().compile_model(onnx, "CPU", _QDQ_IN_FLOAT | {FLOATS: "f32"})
+    return lambda images: compiled(images)[0]
 
 
 def _compiler_from_blob(bundle: Bundle) -> Compiler:

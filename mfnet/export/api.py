@@ -24,6 +24,7 @@ def export_engine(
     size: int | tuple[int, int] | None = None,
     precision: Precision | None = None,
     slim: bool = False,
+    recover: float = 0,
     target: str = "auto",
     gpu: str | None = None,
     calibration: PathName | None = None,
@@ -49,6 +50,7 @@ def export_engine(
             takes. None is the built-in model.
         size: the network's input, as height and width.
         precision: "fp32", "fp16" (the default) or "int8".
+        recover: minutes of label-free distillation, with `slim`.
         output: which of several outputs is the prediction, by position or key.
         probabilities: the prediction has been through a sigmoid or softmax.
         mean, std: of pixels scaled to 0..1. The default is ImageNet's.
@@ -69,6 +71,7 @@ def export_engine(
         ),
         precision=precision,
         slim=slim,
+        recover=recover,
         calibration=_path(calibration),
         validation=_path(validation),
         target=target,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from mfnet.bundle import Precision
+from mfnet.engines import openvino
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,10 @@ class BackendConfig:
     costs: Costs  # in 16 bits; measured instead where the target runs here
     channels_last: bool  # it keeps tensors so, and pays for every transpose
     bf16: bool  # its 16-bit type may have only 8 bits of precision
+    in_fp32: dict[str, str]  # if it has any, the engine's facts that keep its floats in FP32
     # INT8
     unsigned: bool  # activations are uint8, with a zero point
-    weight_limit: int  # the largest level of a weight
+    weight_limit: int  # the largest mean level of two weights that are multiplied together
     half_around: bool  # what is not INT8 is FP16, not FP32
     min_channels: int  # narrower convs stay in floating point
     grouped: bool  # it has INT8 kernels for depthwise and grouped convs
@@ -37,13 +39,15 @@ class BackendConfig:
         return precision == "fp16" or (precision == "int8" and self.half_around)
 
 
-# From the RTX 3090's data sheet: 71 TFLOPS, 936 GB/s, and a launch shared by a batch of eight.
+# From the RTX 3090's data sheet: 71 TFLOPS and 936 GB/s. A layer is one or two small kernels, of
+# a few microseconds each.
 TENSORRT = BackendConfig(
     name="tensorrt",
     multiple={"fp32": 8, "fp16": 8, "int8": 32},
-    costs=Costs(mac=2.8e-14, element=4.3e-12, layer=5e-7),
+    costs=Costs(mac=2.8e-14, element=4.3e-12, layer=4e-6),
     channels_last=False,
     bf16=False,
+    in_fp32={},
     unsigned=False,
     weight_limit=127,
     half_around=True,
@@ -57,9 +61,10 @@ OPENVINO = BackendConfig(
     costs=Costs(mac=2.4e-12, element=1.5e-10, layer=1e-5),
     channels_last=True,
     bf16=True,
+    in_fp32=openvino.IN_FP32,
     unsigned=True,  # all of them: it miscomputes a conv of concatenated signed tensors
-    # Without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits, which 8-bit weights
-    # overflow. A bundle may be run on any processor, whichever it was exported on.
+    # Without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits, which two large
+    # weights overflow. A bundle may be run on any processor, whichever it was exported on.
     weight_limit=63,
     half_around=False,
     min_channels=1,

@@ -45,7 +45,7 @@ class Candidates:
 
     def _prepare(self, aim: float) -> None:
         self._aim, self._quantiser = aim, None
-        whole = Slimmed(self._original, 0.0, None)
+        whole = Slimmed(self._original, 0.0)
         self._slimmed = self._slimmer.within(aim) if self._slimmer and aim else whole
         self._lowered = lower(self._slimmed.graph, self._config, self._precision)
         if self._precision == "int8":
@@ -70,7 +70,7 @@ class Candidates:
         slimmed, graph, quantisation = self._slimmed, self._lowered, None
         label = f"{self._precision} at {slimmed.graph.gmacs:.1f} GMACs"
         if self._quantiser:
-            graph = self._quantiser.build(attempt.fallback)
+            graph = self._quantiser.build(attempt.fallback, slimmed.trade_off)
             quantisation = self._quantisation(graph)
             label += f" with {quantisation['float_convs']} convs in float"
         if self._slimmer and slimmed.changes:  # rounding has a bias of its own

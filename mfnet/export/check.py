@@ -13,7 +13,7 @@ from mfnet.export.data import DataSplit
 from mfnet.media.images import Floats, Pixels
 from mfnet.models.eager import best_device, true_fp32
 from mfnet.models.predictor import Predictor
-from mfnet.parity.answers import Answers, scene_logits
+from mfnet.parity.answers import Answers
 from mfnet.parity.budget import Budget
 from mfnet.parity.load_check import batch_misses
 from mfnet.parity.reference import EagerReference
@@ -74,10 +74,11 @@ class ParityCheck:
         with builder.open() as segmenter:
             verdict = references.validation.verdict(segmenter, budget)
             answers = Answers.of(segmenter.pipeline.logits, size)
-            faults = batch_misses(answers, segmenter.pipeline, size, budget)
-            if verdict.status == "inconclusive":  # blank masks agree with a blank engine's
-                own = scene_logits(segmenter.pipeline.logits, answers.scenes, size)
-                faults += references.answers.misses(own, budget)
+            faults = batch_misses(answers, segmenter.pipeline, size, budget, least=2)
+        assert answers.logits is not None
+        # Blank masks agree with a blank engine's. Beside itself, an engine can only fail by NaN.
+        expected = references.answers if verdict.status == "inconclusive" else answers
+        faults += expected.misses(list(answers.logits), budget)
         verdict = dataclasses.replace(verdict, faults=faults)
         answers.write(builder.bundle.folder / REFERENCE)
         builder.manifest.parity = verdict.record() | {

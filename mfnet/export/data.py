@@ -23,7 +23,7 @@ from mfnet.parity.reference import (
 from mfnet.progress import log, progress
 
 FEWEST_IMAGES, MOST_IMAGES = 8, 1024
-INT8_SAMPLES, SLIMMING_SAMPLES, BIAS_SAMPLES = 128, 384, 192
+INT8_SAMPLES, SLIMMING_SAMPLES, BIAS_SAMPLES = 128, 256, 128
 _MOST_VALIDATION = 64
 # Slimming steers by small differences in drift, and INT8's fallback only by large ones.
 _MOST_TUNING = {"slimming": 64, "int8": 32}
@@ -68,6 +68,11 @@ def fitting_samples(images: Sequence[Path], size: Size, count: int) -> Tensor:
         else:
             samples.numpy()[index] = resize_like_authors(read_image(path), size)
     return samples
+
+
+def training_sample(images: Sequence[Path], size: Size, index: int) -> Tensor:
+    """H x W x 3 bytes, augmented as none of `fitting_samples` is."""
+    return torch.tensor(_augmented(images[index % len(images)], size, 20_000 + index))
 
 
 def _held_back_samples(images: Sequence[Path], size: Size) -> list[ValidationSample]:

@@ -1,5 +1,6 @@
 """An export from start to end: capture, rewrite, search, check, write."""
 
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,13 +11,20 @@ from mfnet.errors import BackendUnavailableError, EngineError, InputError, Parit
 from mfnet.export.builder import BundleBuilder
 from mfnet.export.candidates import Candidate, Candidates
 from mfnet.export.check import ParityCheck, References
-from mfnet.export.data import BIAS_SAMPLES, SLIMMING_SAMPLES, DataSplit, fitting_samples
+from mfnet.export.data import (
+    BIAS_SAMPLES,
+    SLIMMING_SAMPLES,
+    DataSplit,
+    fitting_samples,
+    training_sample,
+)
 from mfnet.export.graph.capture import capture
 from mfnet.export.options import ExportOptions
 from mfnet.export.passes.rewrites import rewrite
 from mfnet.export.rebuild import check_target, rebuild_bundle
 from mfnet.export.search import Attempt, BackOff, nothing_written, search
 from mfnet.export.slim.rates import measured_costs
+from mfnet.export.slim.recovery import Recovery
 from mfnet.export.slim.slimmer import Slimmer
 from mfnet.models.sources import Model, ModelSource, open_model
 from mfnet.parity.budget import Budget
@@ -82,7 +90,12 @@ class _Export:
         samples = fitting_samples(self._split.calibration, size, SLIMMING_SAMPLES)
         unfitted = fitting_samples(self._split.bias_correction, size, BIAS_SAMPLES)
         costs = measured_costs(builder, samples) if builder.runs_here else builder.config.costs
-        return Slimmer(self._graph, samples, unfitted, tuning, costs)
+        sample, minutes = (
+            partial(training_sample, self._split.calibration, size),
+            self._options.recover,
+        )
+        recovery = Recovery(self._graph, sample, minutes) if minutes else None
+        return Slimmer(self._graph, samples, unfitted, tuning, costs, recovery)
 
     def _build(self, builder: BundleBuilder) -> None:
         slimmer = self._slimmer(builder) if self._options.slim else None
@@ -111,11 +124,11 @@ class _Export:
             try:
                 self._build(builder)
             except ParityError:
-                on_cpu = "floats" in manifest.engine
-                if not on_cpu or self._precision == "fp32" or self._options.slim:
+                safer = builder.config.in_fp32
+                if not safer or self._precision == "fp32" or self._options.slim:
                     raise
                 log.warning("that missed the budget; trying FP32 arithmetic and an exact resize")
-                manifest.engine["floats"], manifest.exact_resize = "f32", True
+                manifest.engine, manifest.exact_resize = manifest.engine | safer, True
                 self._build(builder)
             builder.bundle.seal()
         return Bundle(folder, manifest)

@@ -1,5 +1,6 @@
 """Watching a graph run: moments of its tensors, and how much the mask depends on them."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +13,8 @@ from mfnet.export.graph.operators import is_float
 from mfnet.media.images import Floats, Pixels
 from mfnet.models.eager import fast_autocast, has_bf16
 from mfnet.progress import progress
+
+_BATCH_PIXELS = 700_000  # four images of 416
 
 
 def products(a: Tensor, b: Tensor) -> Tensor:
@@ -28,10 +31,13 @@ def products(a: Tensor, b: Tensor) -> Tensor:
 
 
 class Moments:
-    """The running mean and second moment of vectors."""
+    """The running mean and covariance of vectors. Each lot is centred before it is multiplied,
+    so that a large mean costs no precision."""
 
     def __init__(self) -> None:
-        self._count, self._sum, self._products = 0, torch.zeros(()), torch.zeros(())
+        self._scatter = torch.zeros(())
+        self._counts: list[int] = []
+        self._means: list[Tensor] = []
         self._waiting: list[Tensor] = []
 
     def add(self, rows: Tensor) -> None:
@@ -41,24 +47,26 @@ class Moments:
 
     def _flush(self) -> None:
         if self._waiting:
-            rows, self._waiting = torch.cat(self._waiting), []
-            rows = rows.float()
-            self._products = products(rows, rows).add_(self._products)
-            self._count, self._sum = self._count + len(rows), self._sum + rows.sum(0)
+            rows, self._waiting = torch.cat(self._waiting).float(), []
+            self._counts.append(len(rows))
+            self._means.append(rows.mean(0))
+            rows -= self._means[-1]
+            self._scatter = products(rows, rows).add_(self._scatter)
 
     @property
     def mean(self) -> Tensor:
         self._flush()
-        return self._sum / self._count
-
-    @property
-    def second(self) -> Tensor:
-        self._flush()
-        return self._products / self._count
+        return torch.tensor(self._counts).float() @ torch.stack(self._means) / sum(self._counts)
 
     @property
     def covariance(self) -> Tensor:
-        return self.second - torch.outer(self.mean, self.mean)
+        mean = self.mean
+        apart = (torch.stack(self._means) - mean) * torch.tensor(self._counts).sqrt()[:, None]
+        return torch.addmm(self._scatter, apart.T, apart).div_(sum(self._counts))
+
+    @property
+    def second(self) -> Tensor:
+        return self.covariance.addr_(self.mean, self.mean)
 
 
 def pixels_at(x: Tensor, places: Tensor) -> Tensor:
@@ -97,7 +105,9 @@ def quick_arithmetic() -> torch.autocast:
     return fast_autocast(torch.device("cpu"))
 
 
-def batches(images: Tensor, label: str, size: int) -> Iterator[Tensor]:
+def batches(graph: Graph, images: Tensor, label: str) -> Iterator[Tensor]:
+    """A few at a time, because PyTorch lays every kernel out anew for each call."""
+    size = min(4, max(1, _BATCH_PIXELS // math.prod(graph.size))) if graph.any_batch else 1
     yield from progress(images.split(size), label)
 
 
@@ -117,7 +127,7 @@ def watch(
         return output
 
     with quick_arithmetic():
-        for batch in batches(images, label, 2 if graph.any_batch else 1):
+        for batch in batches(graph, images, label):
             for _ in walk(outputs or [graph.output], batch, step):
                 pass
 
@@ -142,7 +152,7 @@ def probe(graph: Graph, images: Tensor, label: str, step: Step) -> Iterator[None
     For a small change d of any tensor with gradient g, the mean of (g . d)^2 is then the mean
     squared change of the logits, each weighted by p (1 - p). `step` hooks what it wants.
     """
-    for image in batches(images, label, 1):
+    for image in progress(images.split(1), label):
         with torch.enable_grad(), quick_arithmetic():
             logits = graph(image, step).float()
             p = logits.detach().sigmoid()

@@ -22,9 +22,7 @@ class Executor(Protocol):
 def _plain_cpu_engine(bundle: Bundle) -> Infer | None:
     """The bundle's ONNX in floating point, on whichever CPU library is installed."""
     if not openvino.missing():
-        options = {"INFERENCE_PRECISION_HINT": "f32", "LP_TRANSFORMS_MODE": "NO"}
-        compiled = openvino.core().compile_model(bundle.file(ONNX), "CPU", options)
-        return lambda images: compiled(images)[0]
+        return openvino.in_plain_floats(bundle.file(ONNX))
     if not onnxruntime.missing():
         return onnxruntime.CpuEngine(bundle.file(ONNX), 1).run
     return None
@@ -47,11 +45,14 @@ def stored_answers(bundle: Bundle) -> Answers:
     return answers
 
 
-def batch_misses(answers: Answers, executor: Executor, size: Size, budget: Budget) -> list[str]:
-    """Of every batch size that has a graph of its own."""
+def batch_misses(
+    answers: Answers, executor: Executor, size: Size, budget: Budget, least: int = 1
+) -> list[str]:
+    """Of every batch size, from `least` up, that has a graph of its own."""
     return [
         f"in a batch of {batch}: {miss}"
         for batch in executor.batch_sizes
+        if batch >= least
         for miss in answers.misses(
             scene_logits(executor.logits, answers.scenes, size, batch), budget
         )

@@ -25,6 +25,11 @@ class Group:
     def width(self) -> int:
         return self.tensors[0].channels
 
+    @property
+    def read(self) -> list[Node]:
+        """The tensors that convs read."""
+        return list(dict.fromkeys(tensor for _, tensor in self.readers))
+
 
 def _keeps_channels(node: Node) -> bool:
     layer = node.layer

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, fx, nn
 
 
@@ -58,6 +59,8 @@ class Operator(Opaque):
             if isinstance(argument, _Constant):  # in the precision of the inputs
                 constant = self.get_buffer(argument.name)
                 return constant.to(floats[0].dtype) if floats and is_float(constant) else constant
+            if isinstance(argument, torch.device) and floats:  # it was captured on the CPU
+                return floats[0].device
             return argument
 
         args, kwargs = fx.node.map_aggregate(self.arguments, value)

@@ -18,7 +18,7 @@ from mfnet.export.statistics import batches
 
 def _logits(graph: Graph, images: Tensor) -> Tensor:
     return torch.cat(
-        [graph(image)[..., ::4, ::4].double() for image in batches(images, "correcting bias", 1)]
+        [graph(x)[..., ::4, ::4].double() for x in batches(graph, images, "correcting bias")]
     )
 
 
@@ -34,11 +34,10 @@ class LogitCorrection:
     def __init__(self, original: Graph, images: Tensor) -> None:
         self._images, self._original = images, _logits(original, images)
 
-    def __call__(self, graph: Graph, count: int | None = None) -> Graph:
-        """`count` uses only so many of the images, for a quick estimate."""
+    def __call__(self, graph: Graph) -> Graph:
         graph = graph.copy()
-        logits = _logits(graph, self._images[:count])
-        wanted = _cover_and_softness(self._original[:count])
+        logits = _logits(graph, self._images)
+        wanted = _cover_and_softness(self._original)
         gain, shift = least_squares(
             lambda x: (_cover_and_softness(x[0] * logits + x[1]) - wanted).numpy(),
             (1, 0),

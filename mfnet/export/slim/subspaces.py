@@ -10,7 +10,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from mfnet.export.statistics import Moments, some_pixels
+
 MULTIPLE = 16  # widths are multiples of this
+PIXELS = 192  # sampled from each tensor of each image, and twice as many from its gradient
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,27 @@ class Covariances:
     mean: Tensor
     values: Tensor
     gradients: Tensor
+
+
+class Seen:
+    """A tensor's values and its gradients, as they are gathered."""
+
+    def __init__(self) -> None:
+        self.values, self.gradients = Moments(), Moments()
+
+    def see(self, x: Tensor) -> None:
+        self.values.add(some_pixels(x, PIXELS))
+
+    def weigh(self, gradient: Tensor) -> None:
+        self.gradients.add(some_pixels(gradient, 2 * PIXELS))
+
+    def covariances(self, pixels: int, *, centred: bool) -> Covariances:
+        mean, values = self.values.mean, self.values.covariance
+        if pixels == 1:  # with one sample an image, most correlations are chance
+            values = (values + values.diag().diag()) / 2
+        if not centred:
+            mean, values = torch.zeros_like(mean), values.addr_(mean, mean)
+        return Covariances(mean, values, self.gradients.second * pixels)
 
 
 def _damped(matrix: Tensor, share: float) -> Tensor:
