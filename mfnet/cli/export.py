@@ -40,32 +40,60 @@ def export(
     recover: Annotated[
         float, Option(metavar="MINUTES", help="With --slim: distil for this long, to slim more.")
     ] = 0,
-    calibration: Annotated[Path | None, Option(help="Images to fit on; no labels needed.")] = None,
-    validation: Annotated[Path | None, Option(help="Images to check parity on.")] = None,
+    calibration: Annotated[
+        Path | None, Option(help="Images to fit on; no labels needed. Default: none.")
+    ] = None,
+    validation: Annotated[
+        Path | None,
+        Option(help="Images to check parity on. Default: part of --calibration, else generated."),
+    ] = None,
     target: Annotated[str, Option(help="auto, or one that `mfnet info` lists.")] = "auto",
-    gpu: Annotated[str | None, Option(help="The card for tensorrt-rtx, e.g. rtx3090.")] = None,
+    gpu: Annotated[
+        str | None, Option(help="The card for tensorrt-rtx. Default: this machine's, else rtx3090.")
+    ] = None,
     size: Annotated[
         str | None, Option(help="As 416 or 512x288. Default: the model's own, else 416.")
     ] = None,
-    weights: Annotated[Path | None, Option(help="For package.module:factory.")] = None,
-    ema: Annotated[bool | None, Option(help="Where a file has EMA and raw weights.")] = None,
+    weights: Annotated[
+        Path | None, Option(help="For package.module:factory. Default: those that it builds.")
+    ] = None,
+    ema: Annotated[
+        bool | None, Option(help="Where a file has EMA and raw weights. Default: raw.")
+    ] = None,
     output: Annotated[
-        str | None, Option(help="Which of several outputs is the prediction: a position or a key.")
+        str | None,
+        Option(help="The prediction's position or key among outputs. Default: the only one."),
     ] = None,
     probabilities: Annotated[
         bool, Option("--probabilities", help="The prediction is 0 to 1, not logits.")
     ] = False,
     mean: Annotated[str | None, Option(help="R,G,B on 0 to 1. Default: ImageNet's.")] = None,
     std: Annotated[str | None, Option(help="R,G,B on 0 to 1. Default: ImageNet's.")] = None,
-    max_batch: Annotated[int | None, Option(help="Default: 8.")] = None,
-    max_drift: Annotated[float | None, Option(help="Budget: mean change of the map.")] = None,
-    min_overlap: Annotated[float | None, Option(help="Budget: IoU with the eager mask.")] = None,
-    max_score_loss: Annotated[float | None, Option(help="Budget: S, E, weighted F.")] = None,
-    max_mae_rise: Annotated[float | None, Option(help="Budget: MAE.")] = None,
+    max_batch: Annotated[int | None, Option(help="The most frames in a batch. Default: 8.")] = None,
+    max_drift: Annotated[
+        float | None, Option(help="Budget: mean change of the map. Default: 0.001, 0.008 or 0.025.")
+    ] = None,
+    min_overlap: Annotated[
+        float | None, Option(help="Budget: IoU with the eager mask. Default: 1 - 3 x the drift's.")
+    ] = None,
+    max_score_loss: Annotated[
+        float | None, Option(help="Budget: S, E, weighted F. Default: 0.0005, 0.002 or 0.005.")
+    ] = None,
+    max_mae_rise: Annotated[
+        float | None, Option(help="Budget: MAE. Default: 0.0002, 0.001 or 0.003.")
+    ] = None,
     triton: Annotated[Path | None, Option(help="Also add it to this Triton repository.")] = None,
-    bundle: Annotated[Path | None, Option("--bundle", "-o", help="The folder to write.")] = None,
+    bundle: Annotated[
+        Path | None,
+        Option(
+            "--bundle", "-o", help="The folder to write. Default: bundles/MODEL-PRECISION-TARGET."
+        ),
+    ] = None,
 ) -> None:
-    """Compile a network into a bundle, and check that it still gives the right masks."""
+    """Compile a network into a bundle, and check its masks.
+
+    A budget's three defaults are for FP32, for FP16, and for INT8 or --slim.
+    """
     if fp32 + fp16 + int8 > 1:
         raise InputError("choose one of --fp32, --fp16 and --int8")
     from mfnet.cli.summary import describe_bundle

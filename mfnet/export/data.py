@@ -37,7 +37,7 @@ def _augmented(path: Path, size: Size, seed: int) -> Pixels:
 
 def distinct_images(folder: Path, exclude: Collection[str] = ()) -> list[Path]:
     """Readable ones, in a fixed random order, and none with a checksum in `exclude`."""
-    samples = find_samples(folder, labels=False)
+    samples = find_samples(folder, labels=False, split="train")
     found: dict[str, Path] = {}
     order = np.random.default_rng(0).permutation(len(samples))[:MOST_IMAGES]
     for index in progress(order, "reading"):
@@ -106,8 +106,8 @@ class DataSplit:
     ) -> "DataSplit":
         images: list[Path] = []
         if calibration:
-            given = {sha256(s.image) for s in find_samples(validation)} if validation else set()
-            images = distinct_images(calibration, given)
+            given = find_samples(validation, split="val") if validation else []
+            images = distinct_images(calibration, {sha256(sample.image) for sample in given})
         total = len(images)
 
         def take(one_in: int, most: int) -> list[Path]:

@@ -9,6 +9,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from mfnet import InputError
+from mfnet.export.data import DataSplit
 from mfnet.media.folders import find_samples
 from mfnet.metrics.evaluate import evaluate_folders
 
@@ -215,3 +216,13 @@ def test_maps_are_scored_against_annotations(tmp_path, files, named):
     Image.fromarray(drawn()).save(maps / "b.png")
     (scores,) = evaluate_folders([maps], write(tmp_path / "set", files) / named)
     assert (scores["images"], scores["mae"], scores["s_measure"]) == (2, 0, pytest.approx(1))
+
+
+def test_an_export_calibrates_on_train_and_validates_on_val(tmp_path):
+    files = {f"images/train/{n}.png": None for n in range(8)} | {"labels/train/0.txt": LINE}
+    write(tmp_path, files | pictures("images/val") | {"labels/val/a.txt": LINE})
+    for n, name in enumerate(list(files)[:8]):
+        Image.new("L", (WIDTH, HEIGHT), n).save(tmp_path / name)
+    split = DataSplit.of(tmp_path, tmp_path, (64, 64), int8=False, slim=False)
+    assert sorted(split.calibration) == sorted((tmp_path / "images/train").iterdir())
+    assert np.array_equal([s.read()[1] for s in split.validation], [drawn(SQUARE), drawn()])
