@@ -24,7 +24,7 @@ from mfnet.runtime.prediction import Prediction
 # An object of 0.06 to 0.4% of the picture then covers 2 to 14% of a tile, as it does in training.
 _TILES_A_SIDE = 6
 _LEAST_GAIN = 1.5  # in a mosaic's side over the network's; below it, the whole frame sees as much
-MAX_MOSAIC_PIXELS = 16_000_000  # merging takes about 30 bytes for each
+MAX_MOSAIC_PIXELS = 16_000_000  # merging takes about 40 bytes for each
 
 
 def mosaic_size(shape: Size, size: Size, tile: bool | int) -> Size | None:
