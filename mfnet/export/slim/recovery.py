@@ -10,15 +10,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mfnet.export.graph.nodes import Graph
-from mfnet.export.slim.student import Student, on_device
-from mfnet.models.eager import best_device, fast_autocast
+from mfnet.export.slim.student import Student, Teacher
+from mfnet.models.eager import best_device
 from mfnet.progress import progress
 
 Lesson = tuple[Tensor, Tensor]  # a batch of images, and the original's probabilities for them
 _BATCH = {"cpu": 2, "cuda": 8}  # a processor has time for few images, so it takes more steps
 _REPEATS = 3  # steps for each new lesson, since the original costs as much as a step
 _KEPT_PIXELS = 60_000_000  # of the lessons that are repeated: 0.4 GB
-_MEASURED = 8  # images that show the student the sizes of its tensors
+_MEASURED = 8  # images that show both graphs the sizes of their tensors
 _WARM_UP = 8  # steps
 _MOST_RATE = 3e-3  # in the student's units
 _LOSS_A_STEP = 1e-4  # the most that one step of one tensor may change the loss, to first order
@@ -37,9 +37,10 @@ class Recovery:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.minutes, self._clock, self._device = minutes, clock, best_device()
-        self._original = on_device(original, self._device)
         self._batch = _BATCH[self._device.type] if original.any_batch else 1
         self._samples = map(sample, itertools.count())
+        self._measured = self._images(_MEASURED)
+        self._teacher = Teacher(original, self._measured, self._device)
         kept = _KEPT_PIXELS // (self._batch * original.size[0] * original.size[1])
         self._kept: deque[Lesson] = deque(maxlen=max(1, kept))
 
@@ -49,8 +50,7 @@ class Recovery:
     def _lessons(self) -> Iterator[Lesson]:
         while True:
             images = self._images(self._batch).to(self._device)
-            with torch.no_grad(), fast_autocast(self._device):
-                self._kept.append((images, self._original(images).float().sigmoid()))
+            self._kept.append((images, self._teacher(images).sigmoid()))
             yield self._kept[-1]
             for index in torch.randperm(len(self._kept))[: _REPEATS - 1].tolist():
                 yield self._kept[index]
@@ -58,7 +58,7 @@ class Recovery:
     def train(self, graph: Graph, share: float) -> Graph | None:
         """For that share of the time. The result may be worse than `graph`; None if it diverged."""
         start, seconds = self._clock(), 60 * self.minutes * share
-        student = Student(graph, self._images(_MEASURED), self._device)
+        student = Student(graph, self._measured, self._device)
         optimiser = torch.optim.Adam(
             [{"params": [tensor]} for tensor in student.parameters()],
             lr=0,
@@ -68,9 +68,7 @@ class Recovery:
         )
         for step, (images, wanted) in enumerate(progress(self._lessons(), "recovering"), 1):
             with torch.enable_grad():
-                with fast_autocast(self._device):
-                    logits = student(images)
-                loss = F.smooth_l1_loss(logits.sigmoid(), wanted, beta=_NOISE)
+                loss = F.smooth_l1_loss(student(images).sigmoid(), wanted, beta=_NOISE)
                 torch.autograd.backward(loss)
             optimiser.step()
             optimiser.zero_grad()
