@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mfnet.export.graph.nodes import Graph, Node, Step, apply, walk
 from mfnet.export.graph.operators import is_float
+from mfnet.export.memory import release_freed_memory
 from mfnet.media.images import Floats, Pixels
 from mfnet.models.eager import fast_autocast, has_bf16
 from mfnet.progress import progress
@@ -51,7 +52,8 @@ class Moments:
             self._counts.append(len(rows))
             self._means.append(rows.mean(0))
             rows -= self._means[-1]
-            self._scatter = products(rows, rows).add_(self._scatter)
+            scatter = products(rows, rows)
+            self._scatter = self._scatter.add_(scatter) if self._scatter.ndim else scatter
 
     @property
     def mean(self) -> Tensor:
@@ -108,7 +110,9 @@ def quick_arithmetic() -> torch.autocast:
 def batches(graph: Graph, images: Tensor, label: str) -> Iterator[Tensor]:
     """A few at a time, because PyTorch lays every kernel out anew for each call."""
     size = min(4, max(1, _BATCH_PIXELS // math.prod(graph.size))) if graph.any_batch else 1
+    release_freed_memory()
     yield from progress(images.split(size), label)
+    release_freed_memory()
 
 
 @torch.no_grad()
@@ -152,6 +156,7 @@ def probe(graph: Graph, images: Tensor, label: str, step: Step) -> Iterator[None
     For a small change d of any tensor with gradient g, the mean of (g . d)^2 is then the mean
     squared change of the logits, each weighted by p (1 - p). `step` hooks what it wants.
     """
+    release_freed_memory()
     for image in progress(images.split(1), label):
         with torch.enable_grad(), quick_arithmetic():
             logits = graph(image, step).float()
@@ -160,6 +165,7 @@ def probe(graph: Graph, images: Tensor, label: str, step: Step) -> Iterator[None
             if logits.requires_grad:  # else nothing was hooked
                 logits.backward(signs * (p * (1 - p) / p.numel()).sqrt())
         yield
+    release_freed_memory()
 
 
 def hooked(x: Tensor, hook: Callable[[Tensor], None]) -> Tensor:

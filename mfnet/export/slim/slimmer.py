@@ -25,6 +25,7 @@ from mfnet.progress import log
 from mfnet.runtime.prediction import Prediction
 
 _MOST_TRIALS = 6  # each takes a pass over the tuning samples
+_CLOSE = 1.5  # trade-off weights within this ratio give times within a few percent
 # Surrogates may cause this share of the aim's drift. It is small because a gate's regression
 # travels worse to other kinds of picture than narrowing does.
 _SURROGATE_SHARE = 0.3
@@ -115,7 +116,7 @@ class Slimmer:
                 unsafe = trade_off
             else:
                 best, safe = found, trade_off
-            if 0.9 * aim <= found.drift <= aim or unsafe < 1.3 * safe:
+            if 0.9 * aim <= found.drift <= aim or unsafe < _CLOSE * safe:
                 break
             # The error grows about as the trade-off weight does.
             spent = max(found.drift**2 - self._base_drift**2, 1e-12)
