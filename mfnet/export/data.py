@@ -23,7 +23,7 @@ from mfnet.parity.reference import (
 from mfnet.progress import log, progress
 
 FEWEST_IMAGES, MOST_IMAGES = 8, 1024
-INT8_SAMPLES, SLIMMING_SAMPLES, BIAS_SAMPLES = 128, 256, 128
+INT8_SAMPLES, SLIMMING_SAMPLES, BIAS_SAMPLES = 128, 256, 192
 _MOST_VALIDATION = 64
 # Slimming steers by small differences in drift, and INT8's fallback only by large ones.
 _MOST_TUNING = {"slimming": 64, "int8": 32}

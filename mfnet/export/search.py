@@ -19,8 +19,9 @@ from mfnet.progress import log
 MARGIN = 0.72
 # Scores suffer more from the same drift where masks are sparser than this, so the aim shrinks.
 _TYPICAL_COVER = 0.12
-# Of the aim, at first. Errors add in quadrature, so this leaves as much to rounding.
-_SLIMMING_SHARE = 0.7
+# Of the aim, at first. It is under half because slimming's errors move whole regions, which
+# costs the scores more than the same drift from rounding. At 0.7, MFNet lost 0.005 of S.
+_SLIMMING_SHARE = 0.42
 # The shares of INT8's rounding noise that float fallback is asked to remove, in turn.
 FALLBACKS = (0.0, 0.5, 0.8, 0.95, 0.995)
 _MOST_SLIMMINGS = 3  # each takes minutes
@@ -73,7 +74,7 @@ class BackOff:
         if not last.slimming_aim:
             return None
         room = 0.95 * math.sqrt(max(0.0, self.aim**2 - rounding**2))
-        aim = min(room, (0.5 if missed else 0.9) * slimming_drift)
+        aim = min(room, (0.7 if missed else 0.9) * slimming_drift)
         spent = last.slimmings >= _MOST_SLIMMINGS
         return Attempt(0.0 if spent else aim, last.fallback, last.slimmings + 1)
 

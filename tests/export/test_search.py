@@ -63,8 +63,8 @@ def test_rounding_is_backed_off_in_one_step_and_slimming_is_kept():
 
 
 def test_a_miss_on_validation_backs_slimming_off():
-    chosen, made, _ = run(with_rounding(0.002), lambda a: 0.03 if a.slimming_aim > 0.008 else 0.01)
-    assert len(made) == 2 and 0 < chosen.slimming_aim < 0.008
+    chosen, made, _ = run(with_rounding(0.002), lambda a: 0.03 if a.slimming_aim > 0.006 else 0.01)
+    assert len(made) == 2 and 0 < chosen.slimming_aim < 0.006
 
 
 def test_slimming_is_given_up_in_the_end():

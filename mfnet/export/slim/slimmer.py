@@ -28,7 +28,7 @@ _MOST_TRIALS = 6  # each takes a pass over the tuning samples
 _CLOSE = 1.5  # trade-off weights within this ratio give times within a few percent
 # Surrogates may cause this share of the aim's drift. It is small because a gate's regression
 # travels worse to other kinds of picture than narrowing does.
-_SURROGATE_SHARE = 0.3
+_SURROGATE_SHARE = 0.35
 _DRIFT_PER_ROOT_ERROR = 0.17  # a first guess, corrected by every measurement
 _FIRST_ERROR = 1.15  # of what that guess allows, since refitting takes some of it back
 _FIRST_RECOVERY = 0.3  # of its time shows what recovery can win, and the rest spends that
