@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mfnet.bundle import Bundle
 from mfnet.errors import CheckpointError, InputError
+from mfnet.models.checkpoint import built_in_name
 from mfnet.models.predictor import Predictor
 from mfnet.models.sources import ModelOptions, open_model
 from mfnet.models.user_code import is_factory
@@ -17,6 +18,8 @@ from mfnet.models.user_code import is_factory
 def _recorded_source(bundle: Bundle) -> str | None:
     """Only a file of weights. A factory or a program is code, which a bundle may not start."""
     kind, path = bundle.manifest.checkpoint["kind"], bundle.manifest.checkpoint["path"]
+    if kind == "built-in":
+        return built_in_name(bundle.manifest.model)
     if kind == "module":
         raise CheckpointError(
             f"{bundle.folder} was exported from Python; name its network with "

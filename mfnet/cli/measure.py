@@ -67,11 +67,17 @@ def kernels(bundle: Path, calibration: Path) -> None:
     print(json.dumps(kernel_counts(bundle, calibration)))
 
 
-def empty_frames(data: Path, checkpoint: Path | None = None) -> None:
-    """Count the object-free crops of a labelled set in which a model finds an object."""
-    from mfnet.benchmarks.empty_frames import false_alarms
+def empty_frames(
+    data: Annotated[Path, Argument(help="A labelled dataset.")],
+    checkpoint: Annotated[str, Option(help="A file, or a built-in name.")] = "mfnet-s",
+    crops: Annotated[int, Option(min=1, help="Of each kind, from each picture.")] = 1,
+) -> None:
+    """Count the empty crops, object crops and whole pictures in which a model finds an object."""
+    from mfnet.benchmarks.empty_frames import count_finds
+    from mfnet.media.folders import find_samples
+    from mfnet.models.checkpoint import load_model
 
-    print(json.dumps(false_alarms(checkpoint, data)))
+    print(json.dumps(count_finds(load_model(checkpoint), find_samples(data), crops)))
 
 
 def detections(

@@ -15,32 +15,55 @@ def _given(**options: object) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def _model_option(description: str, **limits: Any) -> Any:
+    """An option whose default depends on the model."""
+    return Option(help=description, show_default="the model's", **limits)
+
+
 def train(
-    data: Annotated[Path, Argument(help="Imgs/ beside GT/, or images/ beside masks/.")],
+    data: Annotated[
+        list[Path], Argument(help="Datasets: images with masks, COCO JSON or YOLO polygons.")
+    ],
     output: Annotated[Path, Option("--output", "-o", help="The .safetensors file to write.")],
-    model: Literal["mfnet", "mfnet-s", "cinet"] | None = None,
-    backbone: Annotated[str | None, Option(help="A timm model name.")] = None,
-    pretrained: Annotated[bool, Option(help="Download the backbone's ImageNet weights.")] = True,
-    init: Annotated[str | None, Option(help="Fine-tune this checkpoint, or 'built-in'.")] = None,
-    ema: Annotated[bool | None, Option(help="--init's EMA weights, or its raw ones.")] = None,
-    teacher: Annotated[Path | None, Option(help="Distil from this checkpoint.")] = None,
-    teacher_ema: Annotated[bool | None, Option(help="Likewise for --teacher.")] = None,
-    ablation: Annotated[int | None, Option(min=1, max=11, help="A row of the paper.")] = None,
-    size: int | None = None,
-    epochs: int | None = None,
-    minutes: Annotated[float | None, Option(help="Fit the schedule into this time.")] = None,
-    batch: int | None = None,
-    learning_rate: float | None = None,
-    strong_augmentation: bool | None = None,
-    empty_share: Annotated[
-        float | None, Option(min=0, max=1, help="Share of object-free crops.")
+    model: Annotated[
+        Literal["mfnet", "mfnet-s", "mfnet-v", "cinet"] | None,
+        Option(help="The network. mfnet-v learns quickest.", show_default="mfnet, or --init's"),
     ] = None,
-    freeze: Annotated[bool | None, Option(help="Fix the backbone's early layers.")] = None,
-    eroded: Annotated[bool | None, Option(help="CINet's eroded deep supervision.")] = None,
+    backbone: Annotated[str | None, _model_option("A timm model name.")] = None,
+    pretrained: Annotated[bool, Option(help="Download the backbone's published weights.")] = True,
+    init: Annotated[
+        str | None, Option(help="Fine-tune this checkpoint, mfnet-s or mfnet-v.")
+    ] = None,
+    ema: Annotated[
+        bool | None, Option(help="--init's EMA weights, or its raw ones.", show_default="raw")
+    ] = None,
+    teacher: Annotated[Path | None, Option(help="Distil from this checkpoint, or mfnet-v.")] = None,
+    teacher_ema: Annotated[
+        bool | None, Option(help="Likewise for --teacher.", show_default="raw")
+    ] = None,
+    ablation: Annotated[
+        int | None, Option(min=1, max=11, help="A row of the paper.", show_default="4, the whole")
+    ] = None,
+    size: Annotated[int | None, _model_option("The side of the square input.")] = None,
+    epochs: Annotated[int | None, _model_option("Passes over the images.")] = None,
+    minutes: Annotated[float | None, Option(help="Fit the schedule into this time.")] = None,
+    batch: Annotated[int | None, _model_option("Samples in a step.")] = None,
+    learning_rate: Annotated[float | None, _model_option("The peak of the schedule.")] = None,
+    strong_augmentation: Annotated[
+        bool | None, _model_option("Zoom, turn, recolour and blur, as well as flip.")
+    ] = None,
+    empty_share: Annotated[
+        float | None, _model_option("Share of object-free crops.", min=0, max=1)
+    ] = None,
+    small_share: Annotated[
+        float | None, _model_option("Share of samples shrunk into an empty scene.", min=0, max=1)
+    ] = None,
+    freeze: Annotated[bool | None, _model_option("Fix the backbone's early layers.")] = None,
+    eroded: Annotated[bool | None, _model_option("CINet's eroded deep supervision.")] = None,
     merge_labels: Annotated[bool, Option(help="Every non-zero label is foreground.")] = False,
     validation: Annotated[Path | None, Option(help="Validate on this dataset.")] = None,
     holdout: Annotated[float, Option(min=0, max=0.5, help="Else on this share of DATA.")] = 0.05,
-    seed: Annotated[int, Option(min=0, max=2**31)] = 0,
+    seed: Annotated[int, Option(min=0, max=2**31, help="Of the weights and the samples.")] = 0,
     compiled: Annotated[bool, Option("--compile", help="Use torch.compile.")] = False,
     half: Annotated[bool, Option("--half", help="Store the kernels in FP16.")] = False,
 ) -> None:
@@ -48,7 +71,7 @@ def train(
     import torch
 
     from mfnet.media.folders import find_samples
-    from mfnet.models.checkpoint import build_model, load_model
+    from mfnet.models.checkpoint import build_model, checkpoint_file, load_model
     from mfnet.models.config import ABLATIONS, MODELS
     from mfnet.training import loop
     from mfnet.training.data import hold_back
@@ -60,13 +83,13 @@ def train(
         raise InputError(f"{output} exists and is never overwritten; choose another -o")
     if (ema is not None and not init) or (teacher_ema is not None and not teacher):
         raise InputError("--ema needs --init, and --teacher-ema needs --teacher")
-    if teacher and not teacher.is_file():
+    if teacher and not checkpoint_file(teacher).is_file():
         raise InputError(f"there is no checkpoint file at {teacher}")
-    samples = find_samples(data)
-    if validation:
-        held = find_samples(validation)
-    else:
-        samples, held = hold_back(samples, holdout if samples[0].mask else 0)
+    samples, held = [], find_samples(validation, split="val") if validation else []
+    for found in (find_samples(folder, split="train") for folder in data):
+        kept, held_back = hold_back(found, holdout if found[0].mask and not validation else 0)
+        samples += kept
+        held += held_back
     torch.manual_seed(seed)
     if init:
         network = load_model(None if init == "built-in" else init, ema=ema)
@@ -84,6 +107,7 @@ def train(
         learning_rate=learning_rate,
         strong_augmentation=strong_augmentation,
         empty_share=empty_share,
+        small_share=small_share,
         freeze=freeze,
         eroded=eroded,
         merge_labels=merge_labels,

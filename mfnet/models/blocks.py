@@ -1,6 +1,5 @@
-"""Layers that both architectures are made of."""
+"""What every architecture has: normalised input, a backbone, and maps for output."""
 
-from collections import OrderedDict
 from collections.abc import Sequence
 
 import timm
@@ -9,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mfnet.errors import InputError, first_line
-from mfnet.models.config import DEVIATION, MEAN, ModelConfig
+from mfnet.models.config import DEVIATION, DINOV2, MEAN, ModelConfig
+from mfnet.models.dinov2 import TokenPyramid
 
 
 class Normalisation(nn.Module):
@@ -36,59 +36,66 @@ def normalise(images: Tensor) -> Tensor:
     return Normalisation().to(images.device)(images)
 
 
-def resize_to(x: Tensor, like: Tensor, *, corners: bool = False) -> Tensor:
-    return F.interpolate(x, size=like.shape[2:], mode="bilinear", align_corners=corners)
-
-
-def conv_bn(
-    inputs: int,
-    outputs: int,
-    kernel: int | tuple[int, int] = 3,
-    *,
-    dilation: int = 1,
-    bias: bool = False,
-    act: type[nn.Module] = nn.ReLU,
-) -> nn.Sequential:
-    tall, wide = (kernel, kernel) if isinstance(kernel, int) else kernel
-    padding = (tall // 2 * dilation, wide // 2 * dilation)
-    conv = nn.Conv2d(inputs, outputs, kernel, padding=padding, dilation=dilation, bias=bias)
-    return nn.Sequential(OrderedDict(conv=conv, bn=nn.BatchNorm2d(outputs), act=act()))
-
-
-def pointwise(inputs: int, outputs: int) -> nn.Sequential:
-    return conv_bn(inputs, outputs, 1, bias=True)
+def _timm_backbone(name: str, pretrained: bool) -> tuple[nn.Module, list[int]]:
+    """It, and the channels of its five features."""
+    if not timm.is_model(name):  # also keeps out names that timm would fetch
+        raise InputError(f"--backbone {name} is not a timm model; try resnet50")
+    try:
+        backbone = timm.create_model(name, features_only=True, pretrained=pretrained)
+    except Exception as error:
+        raise InputError(
+            f"cannot get {'ImageNet weights for ' if pretrained else ''}{name} "
+            f"({first_line(error)[:80]}); choose another with --backbone, such as resnet50.a1_in1k"
+        ) from error
+    if backbone.feature_info.reduction() != [2, 4, 8, 16, 32]:
+        raise InputError(f"--backbone {name} lacks features at strides 2 to 32")
+    return backbone, backbone.feature_info.channels()
 
 
 class Network(nn.Module):
-    """A timm backbone and a head.
+    """A backbone and a head.
 
     `forward` takes normalised Nx3xHxW images and returns Nx1xHxW maps: the prediction's logits,
     then the side outputs' logits, then the edge probabilities if `predicts_edges`.
     """
 
     predicts_edges = False
+    aligns_corners = False  # in enlarging the logits
+    backbone: nn.Module
 
     def __init__(self, config: ModelConfig, *, pretrained: bool = False) -> None:
         super().__init__()
         self.config = config
-        if not timm.is_model(config.backbone):  # also keeps out names that timm would fetch
-            raise InputError(f"--backbone {config.backbone} is not a timm model; try resnet50")
-        try:
-            self.backbone = timm.create_model(
-                config.backbone, features_only=True, pretrained=pretrained
-            )
-        except Exception as error:
-            raise InputError(
-                f"cannot get {'ImageNet weights for ' if pretrained else ''}{config.backbone} "
-                f"({first_line(error)[:80]}); choose another with --backbone, "
-                "such as resnet50.a1_in1k"
-            ) from error
-        info = self.backbone.feature_info
-        self.channels: list[int] = info.channels()
-        if info.reduction() != [2, 4, 8, 16, 32]:
-            raise InputError(f"--backbone {config.backbone} lacks features at strides 2 to 32")
+        if config.backbone == DINOV2:
+            self.backbone, self.channels = TokenPyramid(pretrained), list(TokenPyramid.CHANNELS)
+        else:
+            self.backbone, self.channels = _timm_backbone(config.backbone, pretrained)
 
-    def features(self, images: Tensor) -> list[Tensor]:
-        """f1 to f5, at 1/4, 1/4, 1/8, 1/16 and 1/32. f1 is the stem after its max pool."""
+    def features(self, images: Tensor, tokens: Tensor | None = None) -> list[Tensor]:
+        """f1 to f5. The first two are of one size, and each later one is half the one before.
+
+        `tokens` are a frozen transformer's for these images, where they are already known.
+        """
+        if isinstance(self.backbone, TokenPyramid):
+            return self.backbone(images, tokens)
         stem, *stages = self.backbone(images)
         return [F.max_pool2d(stem, 3, 2, 1), *stages]
+
+    def decode(self, features: list[Tensor]) -> tuple[list[Tensor], Tensor | None]:
+        """The maps at their own sizes, and the Nx1x1x1 presence logit if the network has one."""
+        raise NotImplementedError
+
+    def enlarge(self, maps: list[Tensor], size: Sequence[int]) -> tuple[Tensor, ...]:
+        corners = [self.aligns_corners] * len(maps)
+        if self.predicts_edges:
+            corners[-1] = False
+        return tuple(
+            F.interpolate(x, size, mode="bilinear", align_corners=aligned)
+            for x, aligned in zip(maps, corners, strict=True)
+        )
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        maps, presence = self.decode(self.features(images))
+        if presence is not None:
+            maps[0] = presence - F.relu(presence - maps[0])  # no pixel is surer than the picture
+        return self.enlarge(maps, images.shape[2:])

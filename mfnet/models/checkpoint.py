@@ -1,4 +1,4 @@
-"""Loading and saving weights. Loading downloads nothing and never unpickles code."""
+"""Loading and saving weights. Loading never unpickles code."""
 
 import dataclasses
 import json
@@ -12,17 +12,21 @@ from torch import Tensor
 
 from mfnet.errors import CheckpointError, InputError, first_line
 from mfnet.files import atomic_file
-from mfnet.models import authors, recognise
+from mfnet.models import authors, hub, recognise
 from mfnet.models.blocks import Network
 from mfnet.models.cinet import CINet
-from mfnet.models.config import ModelConfig
+from mfnet.models.config import DINOV2, ModelConfig
 from mfnet.models.mfnet import MFNet
 from mfnet.models.tensor_files import HEADER
 from mfnet.models.weights import Weights, read_weights
 from mfnet.progress import log
 
-FORMAT = 1
-BUILT_IN = Path(__file__).with_name("mfnet-s.safetensors")
+FORMAT = 2  # format 1 has no presence head, and always holds its whole backbone
+BUILT_IN = {
+    name: Path(__file__).with_name(f"{name}.safetensors") for name in ("mfnet-s", "mfnet-v")
+}
+DEFAULT_MODEL = "mfnet-s"
+_TRANSFORMER = "backbone.transformer."
 _ARCHITECTURES = {"mfnet": MFNet, "cinet": CINet}
 # One key that every such network has: the authors' MFNet, our MFNet, and CINet.
 _AUTHORS_KEY = "mfim5.conv1_1.conv.weight"
@@ -45,13 +49,23 @@ def build_model(config: ModelConfig, *, pretrained: bool = False) -> Network:
     return model
 
 
+def _transformer_of(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {k.removeprefix(_TRANSFORMER): v for k, v in state.items() if k.startswith(_TRANSFORMER)}
+
+
 def save_model(
     model: Network, path: Path, *, notes: dict[str, Any] | None = None, half: bool = False
 ) -> None:
-    """Write safetensors that carry the model's configuration. `half` rounds kernels to FP16."""
+    """Write safetensors that carry the model's configuration. `half` rounds kernels to FP16.
+
+    DINOv2's weights are left out while they are the published ones.
+    """
+    state = model.state_dict()
+    if hub.is_published(transformer := _transformer_of(state)):
+        state = {k: v for k, v in state.items() if k.removeprefix(_TRANSFORMER) not in transformer}
     state = {
         key: (value.half() if half and value.ndim > 1 else value).cpu().contiguous()
-        for key, value in model.state_dict().items()
+        for key, value in state.items()
     }
     with atomic_file(path) as draft:
         draft.write_bytes(safetensors.torch.save(state, {HEADER: _header(model, notes)}))
@@ -95,12 +109,25 @@ def _identify(path: Path, weights: Weights) -> tuple[ModelConfig, dict[str, Tens
     return config, weights.tensors
 
 
-def load_model(path: str | PathLike[str] | None = None, *, ema: bool | None = None) -> Network:
-    """The FP32 network in `path`, on the CPU and in eval mode. None is the built-in mfnet-s.
+def built_in_name(source: object) -> str | None:
+    """The built-in model that `source` means, if any. A file of the same name comes first."""
+    if source is None:
+        return DEFAULT_MODEL
+    return str(source) if str(source) in BUILT_IN and not Path(str(source)).is_file() else None
 
+
+def checkpoint_file(source: str | PathLike[str] | None) -> Path:
+    name = built_in_name(source)
+    return BUILT_IN[name] if name else Path(source or "")
+
+
+def load_model(path: str | PathLike[str] | None = None, *, ema: bool | None = None) -> Network:
+    """The FP32 network in `path`, on the CPU and in eval mode.
+
+    "mfnet-s", the default, and "mfnet-v" are built in. A network on DINOv2 downloads that once.
     `ema` chooses between a file's EMA and raw weights. The default is raw, if it has them.
     """
-    path = BUILT_IN if path is None else Path(path)
+    path = checkpoint_file(path)
     if (weights := read_weights(path, ema=ema, keys=_TELLING_KEYS)) is None:
         raise CheckpointError(
             f"cannot load {path}: it holds neither MFNet's weights nor those of `mfnet train`"
@@ -109,6 +136,8 @@ def load_model(path: str | PathLike[str] | None = None, *, ema: bool | None = No
         with torch.random.fork_rng(devices=[]):
             config, state = _identify(path, weights)
             model = build_model(config)
+        if config.backbone == DINOV2 and not _transformer_of(state):
+            state |= {_TRANSFORMER + key: value for key, value in hub.dinov2_weights().items()}
         _check_weights(state, model)
     except (ValueError, KeyError, TypeError) as error:
         raise CheckpointError(f"cannot load {path}: {first_line(error)}") from error

@@ -4,8 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mfnet.models.blocks import Network, conv_bn, pointwise, resize_to
+from mfnet.models.blocks import Network
 from mfnet.models.config import ModelConfig
+from mfnet.models.layers import conv_bn, pointwise, resize_to
 
 
 class AlignedAttention(nn.Module):
@@ -59,11 +60,11 @@ class CINet(Network):
         self.stages = nn.ModuleList(conv_bn(width, width) for _ in range(scales - 1))
         self.heads = nn.ModuleList(nn.Conv2d(width, 1, 1) for _ in range(scales - 1))
 
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        pairs = zip(self.unify, self.features(images), strict=True)
+    def decode(self, features: list[Tensor]) -> tuple[list[Tensor], None]:
+        pairs = zip(self.unify, features, strict=True)
         features = self.cascade([unify(feature) for unify, feature in pairs])
         x, maps = features[-1], []
         for index in reversed(range(len(self.stages))):
             x = self.stages[index](features[index] + resize_to(x, features[index]))
-            maps.append(resize_to(self.heads[index](x), images))
-        return tuple(reversed(maps))
+            maps.append(self.heads[index](x))
+        return maps[::-1], None

@@ -8,6 +8,7 @@ from mfnet.errors import InputError
 MEAN = (0.485, 0.456, 0.406)
 DEVIATION = (0.229, 0.224, 0.225)
 MAX_SIZE = 2048
+DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 
 
 def check_input_size(size: int) -> None:
@@ -33,6 +34,7 @@ class ModelConfig:
     current_branch: bool = True
     adjacent_branches: bool = True
     refinement: Literal["context", "plain", "direct", "none"] = "context"
+    presence: bool = False  # an image-level logit, which caps the prediction's
     # CINet
     interactions: int = 2
 
@@ -57,6 +59,21 @@ MODELS = {
         heads=2,
         expansion=1,
         dropout=0.0,
+        presence=True,
+    ),
+    "mfnet-v": ModelConfig(
+        name="mfnet-v",
+        backbone=DINOV2,
+        size=384,
+        decoder_width=32,
+        widths=(16, 64, 64, 64),
+        edge_widths=(16, 16),
+        edge_levels=(2, 3),
+        gate_kernel=1,
+        heads=2,
+        expansion=1,
+        dropout=0.0,
+        presence=True,
     ),
     "cinet": ModelConfig(name="cinet", architecture="cinet", backbone="resnet50.a1_in1k"),
 }

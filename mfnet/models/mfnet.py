@@ -1,13 +1,12 @@
 """MFNet (Liu et al., 2023) as its authors' release computes it, with the paper's ablations."""
 
-from collections import OrderedDict
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mfnet.models.blocks import Network, conv_bn, pointwise, resize_to
+from mfnet.models.blocks import Network
 from mfnet.models.config import ModelConfig
+from mfnet.models.layers import conv_bn, doubling, pointwise, resize_to
 from mfnet.models.transformer import TransformerBlock
 
 
@@ -124,8 +123,7 @@ class Refinement(nn.Module):
             self.branches.extend(conv_bn(width, width) for _ in range(2))
         self.merge = conv_bn(2 * width, width) if self.branches else None
         self.dropout = nn.Dropout(config.dropout)
-        enlarge = nn.ConvTranspose2d(width, width, 2, stride=2, bias=False)
-        self.up = nn.Sequential(OrderedDict(conv=enlarge, bn=nn.BatchNorm2d(width), act=nn.ReLU()))
+        self.up = doubling(width, width)
         self.head = nn.Conv2d(width, 1, 3, padding=1)
 
     def forward(self, lateral: Tensor, previous: Tensor) -> tuple[Tensor, Tensor]:
@@ -138,7 +136,30 @@ class Refinement(nn.Module):
         return x, self.head(x)
 
 
+class Presence(nn.Module):
+    """Whether the picture holds an object at all. This is no part of the paper's network.
+
+    The mean of the deepest feature tells what kind of picture it is, and the peaks of a decoder
+    stage tell of an object too small to move that mean.
+    """
+
+    def __init__(self, deep: int, decoded: int, hidden: int = 64) -> None:
+        super().__init__()
+        self.classify = nn.Sequential(
+            nn.Dropout(0.2),
+            nn.Conv2d(deep + decoded, hidden, 1),
+            nn.ReLU(),
+            nn.Conv2d(hidden, 1, 1),
+        )
+
+    def forward(self, deep: Tensor, decoded: Tensor) -> Tensor:
+        mean, peaks = deep.mean(dim=(2, 3), keepdim=True), decoded.amax(dim=(2, 3), keepdim=True)
+        return self.classify(torch.cat([mean, peaks], dim=1))
+
+
 class MFNet(Network):
+    aligns_corners = True
+
     def __init__(self, config: ModelConfig, *, pretrained: bool = False) -> None:
         super().__init__(config, pretrained=pretrained)
         self.predicts_edges = bool(config.edge_levels)
@@ -148,17 +169,19 @@ class MFNet(Network):
         self.levels = nn.ModuleList(Integration(config, self.channels, i) for i in range(1, 5))
         self.laterals = nn.ModuleList(pointwise(w, config.decoder_width) for w in config.widths)
         self.stages = nn.ModuleList(Refinement(config) for _ in config.widths)
+        self.presence = None
+        if config.presence:
+            self.presence = Presence(self.channels[-1], config.decoder_width)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        features = self.features(images)
-        maps, edges, previous = [], None, None
+    def decode(self, features: list[Tensor]) -> tuple[list[Tensor], Tensor | None]:
+        maps, edges = [], None
+        decoded: list[Tensor] = []
         if self.predicts_edges:
             edges = self.edges(*(features[level - 1] for level in self.config.edge_levels))
-            maps.append(resize_to(edges, images))
+            maps.append(edges)
         for index in reversed(range(len(self.levels))):
             lateral = self.laterals[index](self.levels[index](features, edges))
-            previous, logits = self.stages[index](
-                lateral, lateral if previous is None else previous
-            )
-            maps.append(resize_to(logits, images, corners=True))
-        return tuple(reversed(maps))
+            stage, logits = self.stages[index](lateral, decoded[-1] if decoded else lateral)
+            decoded.append(stage)
+            maps.append(logits)
+        return maps[::-1], self.presence(features[-1], decoded[2]) if self.presence else None

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mfnet.errors import InputError
-from mfnet.models.config import ABLATIONS, MODELS, ModelConfig
+from mfnet.models.config import ABLATIONS, DINOV2, MODELS, ModelConfig
 
 # Building every timm model to compare it would take minutes, so these are the common ones that
 # have features at strides 2 to 32. No two have the same tensors.
@@ -61,10 +61,13 @@ def config_of(
     if "unify.0.conv.weight" in state:
         levels = {key.split(".")[1] for key in state if key.startswith("cascade.")}
         base, rows = MODELS["cinet"], [{"interactions": len(levels)}]
+    elif "backbone.transformer.cls_token" in state:
+        base, rows = MODELS["mfnet-v"], [{}, *ABLATIONS.values()]
     else:
         small = len(state["levels.3.shortcut.conv.weight"]) == MODELS["mfnet-s"].widths[3]
         base, rows = MODELS["mfnet-s" if small else "mfnet"], [{}, *ABLATIONS.values()]
-    if (backbone := backbone_of(state)) != base.backbone.partition(".")[0]:
+    base = dataclasses.replace(base, presence=any(key.startswith("presence.") for key in state))
+    if base.backbone != DINOV2 and (backbone := backbone_of(state)) != base.backbone.split(".")[0]:
         base = dataclasses.replace(base, backbone=backbone)
     scores = {}
     for row in rows:

@@ -15,7 +15,7 @@ from mfnet.errors import CheckpointError, InputError
 from mfnet.files import sha256
 from mfnet.media.images import Size
 from mfnet.models.blocks import Network
-from mfnet.models.checkpoint import BUILT_IN, load_model
+from mfnet.models.checkpoint import built_in_name, checkpoint_file, load_model
 from mfnet.models.config import MAX_SIZE, ModelConfig, check_input_size
 from mfnet.models.predictor import Predictor
 from mfnet.models.user_code import Program, is_factory, network_from_factory
@@ -103,8 +103,8 @@ def _network(source: ModelSource, options: ModelOptions) -> tuple[nn.Module, str
     """The network, the kind of its source, and what would name that source again."""
     if isinstance(source, nn.Module):
         return _own_copy(source), "module", None
-    if source is None or (source == BUILT_IN.stem and not Path(source).exists()):
-        return load_model(), "built-in", None
+    if source is None or built_in_name(source):
+        return load_model(source), "built-in", None
     if isinstance(source, str) and is_factory(source):
         return network_from_factory(source), "factory", source
     path = Path(source)
@@ -139,10 +139,15 @@ def _name(network: nn.Module, source: ModelSource) -> str:
     return Path(str(source)).stem if isinstance(network, Program) else type(network).__name__
 
 
+def _checksum(network: nn.Module, source: ModelSource, kind: str) -> str:
+    if isinstance(source, nn.Module) or kind in ("factory", "program"):
+        return _digest(network)
+    return sha256(checkpoint_file(source))
+
+
 def open_model(source: ModelSource, options: ModelOptions) -> Model:
     """In FP32 and eval mode, on the CPU. A module that is passed in is copied."""
     network, kind, path = _network(source, options)
-    is_our_file = kind in ("built-in", "checkpoint")
     if options.weights and kind not in ("factory", "module"):
         raise InputError("--weights goes with package.module:factory; this model has its own")
     if options.weights:
@@ -162,7 +167,7 @@ def open_model(source: ModelSource, options: ModelOptions) -> Model:
         "path": path,
         "weights": str(options.weights.resolve()) if options.weights else None,
         "ema": options.ema,
-        "sha256": sha256(Path(path or BUILT_IN)) if is_our_file else _digest(network),
+        "sha256": _checksum(network, source, kind),
     }
     predictor = Predictor(network, _size(network, options.size), **interface).eval()
     backbone = ours.config.backbone if ours else None

@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
-from mfnet.media.augment import background_crop, flipped, perturbed
+from mfnet.media.augment import background_crop, blurred, flipped, inset, object_crop, perturbed
 from mfnet.media.folders import Sample
 from mfnet.media.images import Pixels, resize_like_authors
 from mfnet.media.labels import read_map
 from mfnet.training.recipe import Recipe
+
+_EMPTY_SCENE_TRIES = 4  # about half of CAMO's pictures have room for one
+_BLURRED_SHARE = 0.1
 
 
 @lru_cache(maxsize=2)
@@ -34,7 +37,7 @@ class TrainingViews(Dataset[tuple[Pixels, Pixels]]):
         self, samples: Sequence[Sample], teacher_maps: Sequence[Path], size: int, recipe: Recipe
     ) -> None:
         self.samples, self.teacher_maps = samples, teacher_maps
-        self.size, self.recipe = size, recipe
+        self.size, self.recipe = (size, size), recipe
 
     def _read(self, index: int) -> tuple[Pixels, Pixels]:
         rgb, truth = self.samples[index].read(merge_labels=self.recipe.merge_labels)
@@ -44,17 +47,36 @@ class TrainingViews(Dataset[tuple[Pixels, Pixels]]):
             targets.append(cv2.resize(taught, rgb.shape[1::-1]))  # as `read` may have the picture
         return rgb, np.asarray(cv2.addWeighted(targets[0], 0.5, targets[-1], 0.5, 0))
 
-    def __getitem__(self, position: int) -> tuple[Pixels, Pixels]:
-        recipe, size, count = self.recipe, (self.size, self.size), len(self.samples)
-        rng = np.random.default_rng([recipe.seed, position, 1])
-        rgb, target = self._read(
-            _epoch_order(recipe.seed, position // count, count)[position % count]
-        )
-        if rng.random() < recipe.empty_share:
-            crop = background_crop(rgb, target, size, rng)
-            if crop is not None:
-                rgb, target = crop, np.zeros(size, np.uint8)
-        if recipe.strong_augmentation:
-            return perturbed(rgb, target, size, rng)
-        rgb, target = (resize_like_authors(x, size).copy() for x in (rgb, target))
+    def _empty_scene(self, rgb: Pixels, target: Pixels, rng: np.random.Generator) -> Pixels | None:
+        """From this picture or, where its object leaves no room, from another."""
+        for _ in range(_EMPTY_SCENE_TRIES):
+            if (crop := background_crop(rgb, target, self.size, rng)) is not None:
+                return crop
+            rgb, target = self._read(int(rng.integers(len(self.samples))))
+        return None
+
+    def _view(self, rgb: Pixels, target: Pixels, rng: np.random.Generator) -> tuple[Pixels, Pixels]:
+        """An empty crop, as often a crop of the object at the same zoom, or else the whole."""
+        draw = rng.random()
+        if draw < self.recipe.empty_share:
+            if (crop := self._empty_scene(rgb, target, rng)) is not None:
+                rgb, target = crop, np.zeros(self.size, np.uint8)
+        elif draw < 2 * self.recipe.empty_share:
+            rgb, target = object_crop(rgb, target, self.size, rng) or (rgb, target)
+        if self.recipe.strong_augmentation:
+            return perturbed(rgb, target, self.size, rng)
+        rgb, target = (resize_like_authors(x, self.size).copy() for x in (rgb, target))
         return flipped(rgb, target, rng)
+
+    def __getitem__(self, position: int) -> tuple[Pixels, Pixels]:
+        recipe, count = self.recipe, len(self.samples)
+        rng = np.random.default_rng([recipe.seed, position, 1])
+        whole = self._read(_epoch_order(recipe.seed, position // count, count)[position % count])
+        rgb, target = self._view(*whole, rng)
+        if rng.random() < recipe.small_share:
+            surround = self._empty_scene(*whole, rng)
+            if surround is not None:
+                rgb, target = inset(rgb, target, surround, rng)
+        if recipe.strong_augmentation and rng.random() < _BLURRED_SHARE:
+            rgb = blurred(rgb, rng)
+        return rgb, target

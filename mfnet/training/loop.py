@@ -1,7 +1,6 @@
 """The one training loop, for every model, on a CPU or a GPU."""
 
 import dataclasses
-import itertools
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,17 +8,19 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
 
 from mfnet.errors import InputError, MfnetError
 from mfnet.media.folders import Sample
+from mfnet.metrics.objects import match, summarise_matches
 from mfnet.metrics.scores import Scorer, summarise
 from mfnet.models.blocks import Network, normalise
 from mfnet.models.checkpoint import save_model
+from mfnet.models.dinov2 import TokenPyramid
 from mfnet.models.eager import best_device, eager_mask, fast_autocast
 from mfnet.progress import log, progress
+from mfnet.training.batches import training_batches
 from mfnet.training.data import TrainingViews
-from mfnet.training.losses import total_loss
+from mfnet.training.losses import batch_loss
 from mfnet.training.recipe import Recipe
 from mfnet.training.run import Run
 from mfnet.training.teacher import teacher_maps, teacher_name
@@ -30,17 +31,20 @@ VALIDATIONS = 4
 
 def validate(model: Network, samples: Sequence[Sample], merge_labels: bool) -> dict[str, float]:
     model.eval()
-    scores = []
+    scores, matches = [], []
     for sample in progress(samples, "validating"):
         rgb, truth = sample.read(merge_labels=merge_labels)
         if truth is None:
             raise InputError(f"validation needs masks, and {sample.image} has none")
-        scores.append(Scorer(truth)(eager_mask(model, rgb, model.config.input_size)))
+        mask = eager_mask(model, rgb, model.config.input_size)
+        scores.append(Scorer(truth)(mask))
+        matches.append(match(mask, truth))
     summary = summarise(scores)
     log.info(
         "validation on %(images)d images: S %(s_measure).4f  E %(e_measure).4f  "
-        "weighted F %(weighted_f).4f  MAE %(mae).4f",
-        summary,
+        "weighted F %(weighted_f).4f  MAE %(mae).4f  found %(found)d of %(objects)d objects  "
+        "false alarms in %(false_alarms)d of %(empty_pictures)d empty images",
+        summarise_matches(matches) | summary,
     )
     return summary
 
@@ -50,6 +54,8 @@ def _freeze(model: Network) -> list[nn.Module]:
 
     Returns the batch norms among them, which must stay in eval mode.
     """
+    if isinstance(model.backbone, TokenPyramid):
+        return []  # what was pretrained is always fixed, and the rest is new
     parameters = list(model.backbone.parameters())
     f2 = model.eval().features(parameters[0].new_zeros(1, 3, 64, 64))[1]
     gradients = torch.autograd.grad(f2.sum(), parameters, allow_unused=True)
@@ -73,9 +79,10 @@ def train(
     half: bool = False,
 ) -> dict[str, Any]:
     """Train `model` in place, write it to `output`, and return the notes stored with it."""
-    if teacher is None and samples[0].mask is None:
+    unlabelled = [sample for sample in samples if sample.mask is None]
+    if teacher is None and unlabelled:
         raise InputError(
-            f"found no masks for {samples[0].image.parent}; put them in a GT/ or masks/ folder "
+            f"found no masks for {unlabelled[0].image.parent}; put them in a GT/ or masks/ folder "
             "beside the images' folder, or give a --teacher"
         )
     if validation and validation[0].mask is None:
@@ -92,19 +99,21 @@ def train(
     cache = output.parent / "teacher-maps"
     maps = teacher_maps(teacher, samples, cache, ema=teacher_ema) if teacher else []
     run.save()  # an unwritable output shows now, not after hours
-    batches = DataLoader(
-        TrainingViews(samples, maps, model.config.size, recipe),
-        recipe.batch,
-        sampler=itertools.count(run.step * recipe.batch),
-        num_workers=4 if device.type == "cuda" else 0,
-        pin_memory=device.type == "cuda",
-    )
+    views = TrainingViews(samples, maps, model.config.size, recipe)
+    batches = training_batches(model, views, recipe, run.step, device)
 
-    forward: Any = torch.compile(model, dynamic=False) if compiled else model
+    loss_of: Any = batch_loss
+    if compiled:
+        # Otherwise a maximum is taken before rounding to BF16, and its gradient finds no pixel.
+        options = {"emulate_precision_casts": True}
+        loss_of = torch.compile(batch_loss, dynamic=False, options=options)
+    if validation and not run.step:
+        log.info("before the first step:")
+        validate(model, validation, recipe.merge_labels)
     log.info("training %s on %d images, on the %s", model.config.name, len(samples), device.type)
     saved, validated, clock = run.seconds, int(run.done * VALIDATIONS), 0.0
     with progress(None, "training", total=100) as bar:
-        for images, targets in batches:
+        for images, targets, tokens in batches:
             if run.done >= 1:
                 break
             model.train()
@@ -114,9 +123,7 @@ def train(
             for group in run.optimiser.param_groups:
                 group["lr"] = recipe.rate(run.done)
             with fast_autocast(device):
-                outputs = forward(normalise(images.to(device)))
-            masks = targets.to(device)[:, None] / 255
-            loss = total_loss(outputs, masks, edges=model.predicts_edges, eroded=recipe.eroded)
+                loss = loss_of(model, normalise(images), tokens, targets[:, None] / 255, recipe)
             if not loss.isfinite():
                 raise MfnetError(f"the loss diverged at step {run.step}; lower --learning-rate")
             run.optimiser.zero_grad()

@@ -6,6 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mfnet.models.blocks import Network
+from mfnet.training.recipe import Recipe
+
 _PIXELS = (1, 2, 3)
 
 
@@ -62,3 +65,18 @@ def total_loss(maps: Sequence[Tensor], mask: Tensor, *, edges: bool, eroded: boo
     loss = adaptive_pixel_intensity(logits.pop(), edge_band(mask, 5)) if edges else 0
     losses = [bce_and_iou(x, mask, side if index else main) for index, x in enumerate(logits)]
     return torch.stack(losses).sum() + loss
+
+
+def batch_loss(
+    model: Network, images: Tensor, tokens: Tensor | None, masks: Tensor, recipe: Recipe
+) -> Tensor:
+    """The maps are judged before presence caps them, so neither can hide the other's errors."""
+    maps, presence = model.decode(model.features(images, tokens))
+    masks = F.avg_pool2d(masks, recipe.loss_stride)
+    with torch.autocast(masks.device.type, enabled=False):
+        outputs = model.enlarge([x.float() for x in maps], masks.shape[2:])
+        loss = total_loss(outputs, masks, edges=model.predicts_edges, eroded=recipe.eroded)
+        if presence is None:
+            return loss
+        holds_object = (masks.amax(dim=(2, 3), keepdim=True) > 0.5).float()
+        return loss + F.binary_cross_entropy_with_logits(presence.float(), holds_object)

@@ -17,13 +17,16 @@ class Recipe:
     weight_decay: float = 0.0
     strong_augmentation: bool = False
     empty_share: float = 0.0  # the share of samples replaced by object-free crops
+    small_share: float = 0.0  # the share of samples shrunk into an object-free surround
+    echoes: int = 1  # how many times a frozen transformer's tokens for one sample are used
+    loss_stride: int = 1  # the loss is taken at the input's size divided by this
     freeze: bool = False  # hold the backbone's slowest-to-train, most generic layers fixed
     eroded: bool = False
     merge_labels: bool = False
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name in ("epochs", "minutes", "batch", "learning_rate"):
+        for name in ("epochs", "minutes", "batch", "learning_rate", "echoes"):
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise InputError(f"{name.replace('_', ' ')} is {value}; it must be above 0")
         if self.epochs is None and self.minutes is None:
@@ -44,7 +47,21 @@ RECIPES = {
         warmup=0.03,
         weight_decay=0.05,
         strong_augmentation=True,
-        empty_share=0.06,
+        empty_share=0.2,
+        small_share=0.15,
+        loss_stride=2,
         freeze=True,
+    ),
+    "mfnet-v": Recipe(
+        epochs=4,
+        batch=8,
+        learning_rate=2e-3,
+        warmup=0.03,
+        weight_decay=0.05,
+        strong_augmentation=True,
+        empty_share=0.2,
+        small_share=0.15,
+        echoes=5,  # the head then gets about as much of a CPU's time as the transformer
+        loss_stride=2,
     ),
 }

@@ -20,8 +20,9 @@ from mfnet.training.recipe import Recipe
 
 def _dataset_digest(samples: Sequence[Sample]) -> str:
     """Of the files' content and order, so the dataset may move."""
-    paths = (path for sample in samples for path in (sample.image, sample.mask) if path)
-    return hashlib.sha256("".join(map(sha256, paths)).encode()).hexdigest()
+    paths = [path for sample in samples for path in (sample.image, sample.mask) if path]
+    digests = {path: sha256(path) for path in set(paths)}  # one file may hold every mask
+    return hashlib.sha256("".join(digests[path] for path in paths).encode()).hexdigest()
 
 
 def _fingerprint(model: Network) -> torch.Tensor:
@@ -62,21 +63,21 @@ class Run:
 
     @property
     def done(self) -> float:
-        by_steps = self.step * self.recipe.batch / self.samples / (self.recipe.epochs or math.inf)
+        epochs = self.step * self.recipe.batch / self.recipe.echoes / self.samples
+        by_steps = epochs / (self.recipe.epochs or math.inf)
         return max(by_steps, self.seconds / 60 / (self.recipe.minutes or math.inf))
 
     def _difference(self, state: dict[str, Any]) -> str | None:
         ours = self._origin
-        theirs = ours | state  # files from 0.2.0 have only the settings
         labels = {
+            "identity": "other settings",
             "dataset": "another dataset",
             "teacher": "another --teacher",
-            "identity": "other settings",
         }
         for key, label in labels.items():
-            if theirs[key] != ours[key]:
+            if state[key] != ours[key]:
                 return label
-        if not torch.allclose(theirs["start"], ours["start"], rtol=1e-6):
+        if not torch.allclose(state["start"], ours["start"], rtol=1e-6):
             return "other starting weights (--init or --pretrained)"
         return None
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from mfnet.files import sha256
 from mfnet.media.folders import Sample
 from mfnet.media.images import read_image, write_png
-from mfnet.models.checkpoint import load_model
+from mfnet.models.checkpoint import checkpoint_file, load_model
 from mfnet.models.eager import best_device, eager_mask, fast_autocast
 from mfnet.progress import progress
 
 
 def teacher_name(checkpoint: Path, ema: bool | None) -> str:
-    return f"{sha256(checkpoint)[:16]}-{'ema' if ema else 'default'}"
+    return f"{sha256(checkpoint_file(checkpoint))[:16]}-{'ema' if ema else 'default'}"
 
 
 def teacher_maps(

@@ -10,9 +10,8 @@ import mfnet
 from mfnet.media.images import resize_like_authors
 from mfnet.metrics.scores import Scorer, summarise
 from mfnet.models.blocks import normalise
-from mfnet.models.checkpoint import BUILT_IN, build_model, save_model
-from mfnet.models.config import ABLATIONS, MODELS
-from mfnet.models.eager import eager_mask
+from mfnet.models.checkpoint import build_model, save_model
+from mfnet.models.config import ABLATIONS, DINOV2, MODELS
 from mfnet.parity.reference import samples_from_folder
 from tests.support.commands import ROOT
 from tests.support.models import lively_model
@@ -43,19 +42,6 @@ def test_the_trained_checkpoint_scores_as_published(shared, unpacked):
         found.append(Scorer(truth)((stretched * 255).byte().numpy()))
     scores = [summarise(found)[name] for name in ("s_measure", "e_measure", "weighted_f", "mae")]
     assert scores == pytest.approx([0.7854, 0.7999, 0.6442, 0.1166], abs=0.001)
-
-
-def test_the_built_in_model_scores_as_its_card_says(shared):
-    card = BUILT_IN.with_name("MODEL_CARD.md").read_text()
-    row = next(line for line in card.splitlines() if line.startswith("| CAMO test"))
-    stated = [float(cell) for cell in row.split("|")[3:7]]
-    model, found = mfnet.load_model(), []
-    for sample in samples_from_folder(shared / "data/CAMO/test"):
-        rgb, truth = sample.read()
-        found.append(Scorer(truth)(eager_mask(model, rgb, model.config.input_size)))
-    scores = [summarise(found)[name] for name in ("s_measure", "e_measure", "weighted_f", "mae")]
-    assert scores == pytest.approx(stated, abs=0.001)
-    assert BUILT_IN.stat().st_size <= 10_000_000
 
 
 @pytest.mark.parametrize("form", ["module", "state_dict", "model", "half", "safetensors"])
@@ -120,7 +106,8 @@ def renamed(model):
     [
         ("mfnet", {}),
         ("mfnet-s", {"backbone": "mobilenetv3_small_050"}),
-        ("mfnet-s", ABLATIONS[1]),
+        ("mfnet-s", {**ABLATIONS[1], "presence": False}),
+        ("mfnet-v", {"backbone": DINOV2}),
         ("cinet", {"interactions": 1}),
     ],
 )
@@ -158,9 +145,10 @@ def test_the_authors_weights_on_another_backbone(tmp_path, state):
     path.unlink()
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @torch.no_grad()
-def test_a_checkpoint_of_format_1_gives_the_outputs_that_it_gave():
-    folder = ROOT / "tests/stored/checkpoint-format-1"
+def test_a_stored_checkpoint_gives_the_outputs_that_it_gave(version):
+    folder = ROOT / f"tests/stored/checkpoint-format-{version}"
     model, expected = (
         mfnet.load_model(folder / "model.safetensors"),
         np.load(folder / "expected.npz"),

@@ -28,6 +28,8 @@ def lively_model(name="mfnet-s", **changes):
         norm.momentum = 1.0
         norm.weight.uniform_(0.5, 1)
         norm.bias.uniform_(-0.2, 0.5)
+    if model.config.presence:
+        model.presence.classify[-1].bias += 3  # or it would cap most of the prediction
     model.train()(normalise(scenes(8, 96)))
     return model.eval()
 

@@ -1,4 +1,7 @@
 import dataclasses
+import itertools
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,10 +10,12 @@ import torch.nn.functional as F
 from PIL import Image
 
 import mfnet
+from mfnet.cli.train import train as train_command
 from mfnet.media.folders import find_samples
-from mfnet.models.checkpoint import BUILT_IN, build_model, save_model
-from mfnet.models.config import MODELS
-from mfnet.training import loop, losses, teacher
+from mfnet.models.blocks import normalise
+from mfnet.models.checkpoint import build_model, save_model
+from mfnet.models.config import DINOV2, MODELS
+from mfnet.training import batches, loop, losses, teacher
 from mfnet.training.data import TrainingViews
 from mfnet.training.recipe import RECIPES, Recipe
 from tests.support.commands import mfnet as run
@@ -51,10 +56,53 @@ def test_targets_follow_their_pictures_and_empty_crops_are_empty(tmp_path):
     write_dataset(tmp_path, 4)
     for path in (tmp_path / "Imgs").iterdir():
         Image.open(tmp_path / "GT" / f"{path.stem}.png").convert("RGB").save(path)
-    recipe = dataclasses.replace(RECIPES["mfnet-s"], empty_share=0.5)
-    views = [TrainingViews(find_samples(tmp_path), [], 64, recipe)[n] for n in range(30)]
-    assert all(np.mean((rgb[..., 1] > 90) != (target > 127)) < 0.02 for rgb, target in views)
-    assert 2 < sum(not target.any() for _, target in views) < 25
+    recipe = dataclasses.replace(RECIPES["mfnet-s"], empty_share=0.3, small_share=0.3)
+    views = [TrainingViews(find_samples(tmp_path), [], 128, recipe)[n] for n in range(60)]
+    assert all(np.mean((rgb[..., 1] > 100) != (target > 127)) < 0.03 for rgb, target in views)
+    areas = np.array([np.mean(target > 127) for _, target in views])
+    assert 8 < np.sum(areas == 0) < 30
+    assert np.any((areas > 0) & (areas < 0.02)) and np.any(areas > 0.4)  # insets and close crops
+
+
+def test_presence_is_taught_by_whether_the_target_has_an_object():
+    model, images = lively_model(), torch.randn(2, 3, 64, 64)
+    bias = model.presence.classify[-1].bias
+
+    def gradient(masks):
+        loss = losses.batch_loss(
+            model, images, None, masks.expand(2, -1, -1, -1), RECIPES["mfnet-s"]
+        )
+        return torch.autograd.grad(loss, bias)[0].item()
+
+    assert gradient(MASK) < 0 < gradient(0 * MASK)
+
+
+def test_tokens_are_computed_once_a_sample_and_belong_to_their_pictures(tmp_path, monkeypatch):
+    model, cpu = lively_model("mfnet-v", backbone=DINOV2), torch.device("cpu")
+    recipe, computed = dataclasses.replace(RECIPES["mfnet-v"], batch=2), []
+    views = TrainingViews(find_samples(write_dataset(tmp_path, 4)), [], 64, recipe)
+    monkeypatch.setattr(model.backbone, "tokens", lambda x: computed.append(1) or x[..., :4, :4])
+    monkeypatch.setattr(batches, "CACHED_SAMPLES", 4)
+    whole = list(itertools.islice(batches.training_batches(model, views, recipe, 0, cpu), 40))
+    assert len(computed) <= 40 * 2 // recipe.echoes + 2
+    for images, _, tokens in whole:
+        assert (tokens - normalise(images)[..., :4, :4]).abs().max() < 0.02  # BF16
+    resumed = next(batches.training_batches(model, views, recipe, 39, cpu))
+    torch.testing.assert_close(resumed, whole[39])
+
+
+def test_mfnet_v_learns_from_labelled_and_taught_folders_together(tmp_path, caplog):
+    labelled = write_dataset(tmp_path / "labelled", 10)
+    unlabelled = write_dataset(tmp_path / "more", 2, first=50, names=("Imgs",))
+    output = tmp_path / "model.safetensors"
+    with caplog.at_level("INFO", "mfnet"):
+        train_command(
+            [labelled, unlabelled], output, model="mfnet-v", teacher=Path("mfnet-s"),
+            size=128, epochs=2, batch=4, holdout=0.2,
+        )  # fmt: skip
+    before, *_, after = map(float, re.findall(r"on 2 images: S ([\d.]+)", caplog.text))
+    assert after > before + 0.1 and "on 10 images" in caplog.text
+    assert output.stat().st_size < 6_000_000  # it does not hold the backbone
 
 
 def test_cinet_learns_trans10k_style_masks(tmp_path):
@@ -91,7 +139,7 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
         patch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
         patch.setattr(
-            loop, "total_loss", lambda *a, **k: (next(steps), losses.total_loss(*a, **k))[1]
+            loop, "batch_loss", lambda *a, **k: (next(steps), losses.batch_loss(*a, **k))[1]
         )
         loop.train(lively_model(dropout=0.5), samples, tmp_path / "cut", recipe)
     with pytest.raises(mfnet.InputError, match="other settings"):
@@ -113,7 +161,7 @@ def test_resuming_notices_other_weights_teacher_or_data(tmp_path, monkeypatch):
         return loop.train(model, samples, tmp_path / "out", Recipe(1, batch=2), teacher=teacher)
 
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(loop, "total_loss", lambda *a, **k: 1 / 0)
+        patch.setattr(loop, "batch_loss", lambda *a, **k: 1 / 0)
         train()
     for change, cause in (
         ({"data": "other"}, "another dataset"),
@@ -146,7 +194,11 @@ def test_distilling_from_unlabelled_images_asks_the_teacher_once(tmp_path, monke
     monkeypatch.setattr(teacher, "eager_mask", lambda *a: asked.append(1) or real(*a))
     for name in "ab":
         notes = loop.train(
-            lively_model(), samples, tmp_path / name, Recipe(None, 0.002, 2), teacher=BUILT_IN
+            lively_model(),
+            samples,
+            tmp_path / name,
+            Recipe(None, 0.002, 2),
+            teacher=Path("mfnet-s"),
         )
     assert len(asked) == 3 and notes["steps"] > 1
 
