@@ -10,7 +10,8 @@ from mfnet.cli.process import keep_freed_memory
 from mfnet.errors import InputError
 
 _MODEL = (
-    "A checkpoint, mfnet-s (the default), FILE.pt2, package.module:factory, or a bundle to rebuild."
+    "A checkpoint, mfnet-s (the default), mfnet-v, FILE.pt2, package.module:factory, or a "
+    "bundle to rebuild."
 )
 
 
