@@ -49,7 +49,11 @@ def photos(
     print(json.dumps(photo_figures(bundle, pictures, count)))
 
 
-def soak(bundle: Path, frames: int = 20_000, threads: int = 8) -> None:
+def soak(
+    bundle: BundleFolder,
+    frames: Annotated[int, Option(min=1, help="How many to send in all.")] = 20_000,
+    threads: Annotated[int, Option(min=1, help="How many callers send them.")] = 8,
+) -> None:
     """Check that masks match their frames, and that memory stays level, under load."""
     from mfnet.benchmarks.soak import soak as run_soak
     from mfnet.runtime.segmenter import Segmenter
@@ -60,7 +64,10 @@ def soak(bundle: Path, frames: int = 20_000, threads: int = 8) -> None:
         raise MfnetError("masks were mixed up, or memory grew")
 
 
-def kernels(bundle: Path, calibration: Path) -> None:
+def kernels(
+    bundle: BundleFolder,
+    calibration: Annotated[Path, Argument(help="Images, for a plain INT8 export.")],
+) -> None:
     """Count a TensorRT-RTX bundle's kernels, and a plain export's."""
     from mfnet.benchmarks.kernels import kernel_counts
 
@@ -105,10 +112,10 @@ def tiles(
 
 
 def gpu_check(
-    checkpoint: Path | None = None,
-    images: Path | None = None,
-    calibration: Path | None = None,
-    output: Path = Path("gpu-check.json"),
+    checkpoint: Annotated[Path | None, Option(help="To export. Default: mfnet-s.")] = None,
+    images: Annotated[Path | None, Option(help="For parity. Default: generated scenes.")] = None,
+    calibration: Annotated[Path | None, Option(help="For INT8. Default: generated scenes.")] = None,
+    output: Annotated[Path, Option(help="The report to write.")] = Path("gpu-check.json"),
 ) -> None:
     """Test, export, benchmark and soak every GPU backend. Run it in the checkout."""
     from mfnet.benchmarks.gpu_check import Inputs, check

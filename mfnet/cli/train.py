@@ -32,7 +32,8 @@ def train(
     backbone: Annotated[str | None, _model_option("A timm model name.")] = None,
     pretrained: Annotated[bool, Option(help="Download the backbone's published weights.")] = True,
     init: Annotated[
-        str | None, Option(help="Fine-tune this checkpoint, mfnet-s or mfnet-v.")
+        str | None,
+        Option(help="Fine-tune this checkpoint, mfnet-s or mfnet-v.", show_default="none"),
     ] = None,
     ema: Annotated[
         bool | None, Option(help="--init's EMA weights, or its raw ones.", show_default="raw")
@@ -46,7 +47,9 @@ def train(
     ] = None,
     size: Annotated[int | None, _model_option("The side of the square input.")] = None,
     epochs: Annotated[int | None, _model_option("Passes over the images.")] = None,
-    minutes: Annotated[float | None, Option(help="Fit the schedule into this time.")] = None,
+    minutes: Annotated[
+        float | None, Option(help="Fit the schedule into this time.", show_default="no limit")
+    ] = None,
     batch: Annotated[int | None, _model_option("Samples in a step.")] = None,
     learning_rate: Annotated[float | None, _model_option("The peak of the schedule.")] = None,
     strong_augmentation: Annotated[
@@ -61,8 +64,12 @@ def train(
     freeze: Annotated[bool | None, _model_option("Fix the backbone's early layers.")] = None,
     eroded: Annotated[bool | None, _model_option("CINet's eroded deep supervision.")] = None,
     merge_labels: Annotated[bool, Option(help="Every non-zero label is foreground.")] = False,
-    validation: Annotated[Path | None, Option(help="Validate on this dataset.")] = None,
-    holdout: Annotated[float, Option(min=0, max=0.5, help="Else on this share of DATA.")] = 0.05,
+    validation: Annotated[
+        Path | None, Option(help="Validate on this dataset.", show_default="--holdout")
+    ] = None,
+    holdout: Annotated[
+        float, Option(min=0, max=0.5, help="Validate on this share of DATA.")
+    ] = 0.05,
     seed: Annotated[int, Option(min=0, max=2**31, help="Of the weights and the samples.")] = 0,
     compiled: Annotated[bool, Option("--compile", help="Use torch.compile.")] = False,
     half: Annotated[bool, Option("--half", help="Store the kernels in FP16.")] = False,
