@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -109,6 +111,14 @@ def _identify(path: Path, weights: Weights) -> tuple[ModelConfig, dict[str, Tens
     return config, weights.tensors
 
 
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError) as error:
+        raise CheckpointError(f"cannot load {path}: {first_line(error)}") from error
+
+
 def built_in_name(source: object) -> str | None:
     """The built-in model that `source` means, if any. A file of the same name comes first."""
     if source is None:
@@ -132,14 +142,12 @@ def load_model(path: str | PathLike[str] | None = None, *, ema: bool | None = No
         raise CheckpointError(
             f"cannot load {path}: it holds neither MFNet's weights nor those of `mfnet train`"
         )
-    try:
-        with torch.random.fork_rng(devices=[]):
-            config, state = _identify(path, weights)
-            model = build_model(config)
-        if config.backbone == DINOV2 and not _transformer_of(state):
-            state |= {_TRANSFORMER + key: value for key, value in hub.dinov2_weights().items()}
+    with _blaming(path), torch.random.fork_rng(devices=[]):
+        config, state = _identify(path, weights)
+        model = build_model(config)
+    if config.backbone == DINOV2 and not _transformer_of(state):
+        state |= {_TRANSFORMER + key: value for key, value in hub.dinov2_weights().items()}
+    with _blaming(path):
         _check_weights(state, model)
-    except (ValueError, KeyError, TypeError) as error:
-        raise CheckpointError(f"cannot load {path}: {first_line(error)}") from error
     model.load_state_dict(state)
     return model.eval()
