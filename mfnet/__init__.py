@@ -28,7 +28,7 @@ os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "BackendUnavailableError",
     "BundleError",

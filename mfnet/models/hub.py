@@ -7,7 +7,7 @@ import huggingface_hub
 import safetensors.torch
 from torch import Tensor
 
-from mfnet.errors import CheckpointError, first_line
+from mfnet.errors import CheckpointError
 from mfnet.models.config import DINOV2
 from mfnet.progress import log
 
@@ -33,7 +33,7 @@ def _download() -> str:
         return huggingface_hub.hf_hub_download(REPOSITORY, FILE, revision=REVISION)
     except Exception as error:  # the hub, its HTTP client and the disk each have their own types
         raise CheckpointError(
-            f"cannot download the backbone {REPOSITORY} ({first_line(error)[:80]}); connect and "
+            f"cannot download the backbone {REPOSITORY} ({type(error).__name__}); connect and "
             f"try again, or run `hf download {REPOSITORY} {FILE} --revision {REVISION} "
             "--cache-dir DIR` on a connected machine, copy DIR here and set HF_HUB_CACHE to it"
         ) from error

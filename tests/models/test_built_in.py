@@ -64,7 +64,7 @@ def test_with_no_network_the_error_names_the_remedy(monkeypatch, caplog):
 
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *a, **k: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    with pytest.raises(mfnet.CheckpointError, match=r"no route.*hf download.*HF_HUB_CACHE"):
+    with pytest.raises(mfnet.CheckpointError, match=r"cannot download.*hf download.*HF_HUB_CACHE"):
         mfnet.load_model("mfnet-v")
     assert f"downloading the backbone {hub.REPOSITORY}" in caplog.text
 
