@@ -105,7 +105,7 @@ def train(
     loss_of: Any = batch_loss
     if compiled:
         # Otherwise a maximum is taken before rounding to BF16, and its gradient finds no pixel.
-        options = {"emulate_precision_casts": True}
+        options: dict[str, Any] = {"emulate_precision_casts": True}
         loss_of = torch.compile(batch_loss, dynamic=False, options=options)
     if validation and not run.step:
         log.info("before the first step:")
