@@ -170,9 +170,10 @@ def test_closing_from_a_callback_does_not_hang(open_segmenter):
 
 
 def test_a_forgotten_segmenter_frees_its_threads(open_segmenter):
+    others = set(threading.enumerate())
     open_segmenter().predict(frame(0))
     gc.collect()
-    assert not [t for t in threading.enumerate() if t.name == "mfnet-worker"]
+    assert not [t for t in set(threading.enumerate()) - others if t.name == "mfnet-worker"]
 
 
 def test_asyncio(open_segmenter):
