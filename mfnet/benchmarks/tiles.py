@@ -14,6 +14,7 @@ from mfnet.media.images import Pixels, Truth
 from mfnet.metrics.objects import match
 from mfnet.progress import progress
 from mfnet.runtime.prediction import Prediction
+from mfnet.runtime.regions import Region
 from mfnet.runtime.segmenter import Segmenter
 
 
@@ -24,14 +25,10 @@ def _labelled(data: Path) -> list[Labelled]:
     raise InputError(f"{data} has no labelled objects to make scenes from")
 
 
-def _false_scores(prediction: Prediction, truth: Truth) -> list[float]:
-    """The scores of the detections that touch no object."""
-    return [
-        region.confidence
-        for region in prediction.regions()
-        for left, top, right, bottom in [region.box]
-        if not (truth[top:bottom, left:right] & region.mask()).any()
-    ]
+def _is_false_alarm(region: Region, truth: Truth) -> bool:
+    """Whether it touches no object."""
+    left, top, right, bottom = region.box
+    return not (truth[top:bottom, left:right] & region.mask()).any()
 
 
 class _Tally:
@@ -51,7 +48,8 @@ class _Tally:
         inside = mask > 127
         overlap = np.count_nonzero(inside & made.truth) / np.count_nonzero(inside | made.truth)
         self._values["scene_iou"].append(overlap)
-        self._values["false_alarms"].append(len(_false_scores(prediction, made.truth)))
+        alarms = sum(_is_false_alarm(region, made.truth) for region in prediction.regions())
+        self._values["false_alarms"].append(alarms)
         self._values["seconds"].append(seconds)
 
     def add_empty(self, prediction: Prediction) -> None:

@@ -46,16 +46,20 @@ class TokenPyramid(nn.Module):
 
     def tokens(self, images: Tensor) -> Tensor:
         """All that the frozen part computes, as an NCHW map."""
+        return self._encode(_in_whole_patches(images))
+
+    def _encode(self, images: Tensor) -> Tensor:
         for block in self.transformer.blocks:
             # In a CPU's BF16, plain products are twice as quick as PyTorch's fused attention.
             block.attn.fused_attn = images.is_cuda or not torch.is_autocast_enabled("cpu")
         blocks = self.transformer.forward_intermediates(
-            _in_whole_patches(images), _BLOCKS, norm=True, intermediates_only=True
+            images, _BLOCKS, norm=True, intermediates_only=True
         )
         return torch.cat(blocks, dim=1)
 
     def forward(self, images: Tensor, tokens: Tensor | None = None) -> list[Tensor]:
-        f1 = self.stem(_in_whole_patches(images))
-        f3 = self.mix(self.tokens(images) if tokens is None else tokens)
+        images = _in_whole_patches(images)
+        f1 = self.stem(images)
+        f3 = self.mix(self._encode(images) if tokens is None else tokens)
         f4 = self.coarser[0](f3)
         return [f1, torch.cat([self.finer(f3), f1], dim=1), f3, f4, self.coarser[1](f4)]

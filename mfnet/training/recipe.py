@@ -1,6 +1,6 @@
 """How a model is trained."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mfnet.errors import InputError
 
@@ -38,30 +38,19 @@ class Recipe:
         return float(self.learning_rate * rising * max(0.0, 1 - done) ** 0.9)
 
 
+_NARROW = Recipe(
+    batch=8,
+    warmup=0.03,
+    weight_decay=0.05,
+    strong_augmentation=True,
+    empty_share=0.2,
+    small_share=0.15,
+    loss_stride=2,
+)
 RECIPES = {
     "mfnet": Recipe(),
     "cinet": Recipe(eroded=True),
-    "mfnet-s": Recipe(
-        batch=8,
-        learning_rate=8e-4,
-        warmup=0.03,
-        weight_decay=0.05,
-        strong_augmentation=True,
-        empty_share=0.2,
-        small_share=0.15,
-        loss_stride=2,
-        freeze=True,
-    ),
-    "mfnet-v": Recipe(
-        epochs=4,
-        batch=8,
-        learning_rate=2e-3,
-        warmup=0.03,
-        weight_decay=0.05,
-        strong_augmentation=True,
-        empty_share=0.2,
-        small_share=0.15,
-        echoes=5,  # the head then gets about as much of a CPU's time as the transformer
-        loss_stride=2,
-    ),
+    "mfnet-s": replace(_NARROW, learning_rate=8e-4, freeze=True),
+    # With five echoes, the head gets about as much of a CPU's time as the transformer.
+    "mfnet-v": replace(_NARROW, epochs=4, learning_rate=2e-3, echoes=5),
 }
