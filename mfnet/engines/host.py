@@ -8,13 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 
 from mfnet.processors import usable_cores
 
-T = TypeVar("T")
 # The instruction sets that change how a library rounds, as Linux names them.
 _SETS = (
     *("avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "avx512_fp16", "amx_int8"),
@@ -44,7 +42,7 @@ def thread_count(asked: int | None) -> int:
     return min(usable, psutil.cpu_count(logical=False) or usable)
 
 
-def once(start: Callable[[], T]) -> Callable[[], T]:
+def once[T](start: Callable[[], T]) -> Callable[[], T]:
     """For a function that imports a library and passes it a first array.
 
     pybind11 sets NumPy up on that first use, and a second thread that arrives meanwhile can

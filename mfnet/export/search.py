@@ -8,7 +8,7 @@ chosen on the tuning samples; the validation samples only accept or reject the c
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from mfnet.errors import ParityError
 from mfnet.parity.budget import Budget
@@ -40,9 +40,6 @@ class Tried(Protocol):
 
     @property
     def slimming_drift(self) -> float: ...
-
-
-Candidate = TypeVar("Candidate", bound=Tried)
 
 
 @dataclass(frozen=True)
@@ -86,7 +83,7 @@ def nothing_written(label: str, verdict: Verdict) -> ParityError:
     )
 
 
-def search(
+def search[Candidate: Tried](
     back_off: BackOff,
     make: Callable[[Attempt], Candidate],
     tune: Callable[[Candidate], Verdict],

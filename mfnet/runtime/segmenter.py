@@ -29,7 +29,6 @@ from mfnet.runtime.signatures import (
     AsyncOptions,
     Pending,
     PredictOptions,
-    Result,
     StreamOptions,
     SubmitOptions,
 )
@@ -148,7 +147,7 @@ class Segmenter:
         self, frame: object, *, lazy: bool, **options: Unpack[SubmitOptions]
     ) -> Pending[Pixels | Prediction]: ...
     @overload
-    def submit(
+    def submit[Result](
         self, frame: object, *, out: Result, **options: Unpack[SubmitOptions]
     ) -> Pending[Result]: ...
     def submit(
@@ -189,7 +188,7 @@ class Segmenter:
         self, frame: object, *, lazy: bool, **options: Unpack[PredictOptions]
     ) -> Pixels | Prediction: ...
     @overload
-    def predict(
+    def predict[Result](
         self, frame: object, *, out: Result, **options: Unpack[PredictOptions]
     ) -> Result: ...
     def predict(
@@ -231,7 +230,7 @@ class Segmenter:
         self, frame: object, *, lazy: bool, **options: Unpack[AsyncOptions]
     ) -> Pixels | Prediction: ...
     @overload
-    async def predict_async(
+    async def predict_async[Result](
         self, frame: object, *, out: Result, **options: Unpack[AsyncOptions]
     ) -> Result: ...
     async def predict_async(

@@ -2,15 +2,13 @@
 
 from collections.abc import Awaitable, Hashable
 from concurrent.futures import Future
-from typing import TypedDict, TypeVar
+from typing import TypedDict
 
 from mfnet.runtime.frames import Format
 from mfnet.runtime.temporal import Temporal
 
-Result = TypeVar("Result")
 
-
-class Pending(Future[Result], Awaitable[Result]):
+class Pending[Result](Future[Result], Awaitable[Result]):
     """What a type checker knows of `submit`'s future."""
 
 
