@@ -1,7 +1,10 @@
+from fractions import Fraction
+
 import av
 import numpy as np
 import pytest
 
+from mfnet.media.video import container
 from tests.support.clips import read_clip, read_sound, write_clip
 
 
@@ -83,3 +86,16 @@ def test_sound_and_picture_stay_together_when_the_clock_jumps(
         heard = [frame.time for frame in container.decode(audio=0)]
     assert heard[-1] == pytest.approx(times[-1], abs=0.1)
     assert "clock jumps" in str(result.notes)
+
+
+def test_sound_with_no_picture_in_sight_is_not_held_without_end(tmp_path, monkeypatch):
+    clip, read = write_clip(tmp_path / "in.mkv", range(300), audio="aac"), []
+
+    def is_picture(packet):
+        read.append(packet)
+        return packet.stream.type == "video"
+
+    monkeypatch.setattr(container, "_LISTEN_BYTES", 50_000)
+    with av.open(clip) as opened:
+        container.ContainerSource(opened, "camera", Fraction(30), skip=is_picture)
+    assert 10 < len(read) < 50  # of 770

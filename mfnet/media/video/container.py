@@ -124,13 +124,15 @@ class ContainerSource(Source):
             early.append(item)
             if isinstance(item, Sound):
                 firsts.setdefault(item.track, item)
+                held += sum(plane.buffer_size for frame in item.frames for plane in frame.planes)
             else:
                 times.append(seconds(item.pts or 0, item.time_base))
                 held += item.size
+            if held > _LISTEN_BYTES:
+                break
             if times and (
                 len(firsts) == len(self._numbers)
                 or times[-1] - times[0] > _LISTEN_SECONDS[self.live]
-                or held > _LISTEN_BYTES
             ):
                 break
         self.start = min(times, default=Fraction(0))
