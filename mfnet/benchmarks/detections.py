@@ -66,12 +66,11 @@ def detection_rates(bundle: Path, source: Path, turns: int) -> dict[str, float]:
     )
     found = []
     with tempfile.TemporaryDirectory() as scratch, Segmenter(bundle) as segmenter:
-        pipeline = segmenter.pipeline
-        noise = np.random.default_rng(0).integers(0, 256, (*pipeline.size, 3), np.uint8)
-        trials = timing.trials_of(segmenter, [noise], pipeline.size, [pipeline.max_batch])
+        noise = np.random.default_rng(0).integers(0, 256, (*segmenter.pipeline.size, 3), np.uint8)
+        engine_trial = timing.engine_trial(segmenter, [noise])
         for turn in range(turns):
             decoding = _rate(partial(decode_all, segmenter, source))
-            engine = trials[pipeline.max_batch, pipeline.streams](_ENGINE_SECONDS)[0]
+            engine = engine_trial(_ENGINE_SECONDS)[0]
             running = _rate(partial(detect, segmenter, source, Path(scratch, f"{turn}.jsonl")))
             floor = 1 / (1 / decoding + 1 / engine)
             found.append((decoding, engine, floor, running, running / floor))

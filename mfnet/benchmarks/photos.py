@@ -19,9 +19,7 @@ _FEW = 8  # enough for `mfnet predict` to start as it does for many
 
 def _engine_rate(bundle: Path, picture: Path) -> float:
     with Segmenter(bundle) as segmenter:
-        pipeline, frames = segmenter.pipeline, [read_image(picture)]
-        trials = timing.trials_of(segmenter, frames, pipeline.size, [pipeline.max_batch])
-        engine = {"engine": trials[pipeline.max_batch, pipeline.streams]}
+        engine = {"engine": timing.engine_trial(segmenter, [read_image(picture)])}
         return float(np.median(in_turns(engine, _ENGINE_SECONDS)["engine"]))
 
 

@@ -50,6 +50,13 @@ def trials_of(
     return trials
 
 
+def engine_trial(segmenter: Segmenter, frames: Sequence[Pixels]) -> Trial:
+    """The engine alone, kept as busy as the runtime can keep it."""
+    pipeline = segmenter.pipeline
+    trials = trials_of(segmenter, frames, pipeline.size, [pipeline.max_batch])
+    return trials[pipeline.max_batch, pipeline.streams]
+
+
 def figures(samples: Mapping[Any, list[float]]) -> dict[str, Any]:
     """One contender's samples, summarised as the report stores them."""
 

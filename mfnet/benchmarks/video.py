@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -109,10 +110,9 @@ def _beside_the_floor(
 def _size_figures(
     segmenter: Segmenter, model: Predictor, frames: list[Pixels], clip: Path, plan: VideoPlan
 ) -> dict[str, Any]:
-    pipeline, output = segmenter.pipeline, clip.with_stem("out")
-    trials = timing.trials_of(segmenter, frames, pipeline.size, [pipeline.max_batch])
-    engine = trials[pipeline.max_batch, pipeline.streams]
-    samples = in_turns({"engine": engine, "stream": trials["stream"]}, plan.seconds)
+    output, engine = clip.with_stem("out"), timing.engine_trial(segmenter, frames)
+    stream = partial(timing.stream_rate, segmenter, frames)
+    samples = in_turns({"engine": engine, "stream": stream}, plan.seconds)
     rates: dict[str, Any] = {key: float(np.median(values)) for key, values in samples.items()}
     _write_clip(clip, frames, plan.count)
     rates["plain_script"] = _plain_rate(model, clip, output)
