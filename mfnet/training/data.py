@@ -49,10 +49,11 @@ class TrainingViews(Dataset[tuple[Pixels, Pixels]]):
 
     def _empty_scene(self, rgb: Pixels, target: Pixels, rng: np.random.Generator) -> Pixels | None:
         """From this picture or, where its object leaves no room, from another."""
-        for _ in range(_EMPTY_SCENE_TRIES):
+        for attempt in range(_EMPTY_SCENE_TRIES):
+            if attempt:
+                rgb, target = self._read(int(rng.integers(len(self.samples))))
             if (crop := background_crop(rgb, target, self.size, rng)) is not None:
                 return crop
-            rgb, target = self._read(int(rng.integers(len(self.samples))))
         return None
 
     def _view(self, rgb: Pixels, target: Pixels, rng: np.random.Generator) -> tuple[Pixels, Pixels]:
