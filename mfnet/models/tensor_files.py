@@ -15,6 +15,7 @@ import safetensors.torch
 import torch
 
 from mfnet.errors import CheckpointError, first_line
+from mfnet.models.legacy_files import read_legacy
 
 # The entry, beside the tensors, that holds the configuration of one of our own networks as JSON.
 HEADER = "mfnet"
@@ -30,16 +31,21 @@ _FAILED_DOWNLOADS = {
 }
 
 
-class PassedOver(list[Any]):
-    """Stands in for an object. It is a list because pickle may append to it."""
-
-    __hash__ = object.__hash__  # type: ignore[assignment]  # a path may be a key
+class PassedOver:
+    """Stands in for an object."""
 
     def __init__(self, *arguments: object) -> None:
         pass
 
     def __setstate__(self, state: object) -> None:
         pass
+
+
+class _PlainList:
+    """Stands in for a subclass of list, or anything else that pickle appends to."""
+
+    def __new__(cls, *arguments: object) -> Any:
+        return []
 
 
 class _PlainDict:
@@ -69,6 +75,9 @@ class _Survey(pickle.Unpickler):
             def __setitem__(self, key: Any, value: Any) -> None:
                 stand_ins.update(dict.fromkeys(spellings, _PlainDict))
 
+            def append(self, item: Any) -> None:
+                stand_ins.update(dict.fromkeys(spellings, _PlainList))
+
         return Probe
 
 
@@ -90,6 +99,8 @@ def _read_pickled(path: Path, zipped: bool) -> Any:
     with path.open("rb") as file:
         stand_ins = _survey(file, zipped)
         file.seek(0)
+        if not zipped:
+            return read_legacy(file, stand_ins)
         with torch.serialization.safe_globals([(kind, name) for name, kind in stand_ins.items()]):
             return torch.load(file, map_location="cpu", weights_only=True)
 

@@ -12,6 +12,7 @@ from torch import nn
 from torch.optim.swa_utils import AveragedModel
 
 from mfnet import CheckpointError
+from mfnet.models.tensor_files import read_content
 from mfnet.models.weights import read_state_dict
 
 
@@ -153,6 +154,19 @@ def test_code_is_never_unpickled(tmp_path, zipped):
     torch.save({"state_dict": RAW, "hook": code}, path, _use_new_zipfile_serialization=zipped)
     torch.testing.assert_close(read_state_dict(path), RAW)
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_old_file_keeps_its_types_and_views_and_is_refused_when_cut(tmp_path):
+    whole, path = torch.arange(24).view(4, 6), tmp_path / "w.pth"
+    state = {"view": whole.T[1:], "none": torch.ones(0), "p": nn.Parameter(torch.ones(2))}
+    state |= {str(kind): whole.to(kind) for kind in (torch.half, torch.bfloat16, torch.bool)}
+    torch.save(state, path, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_content(path), state)
+    content = path.read_bytes()
+    for length in range(20, len(content), 37):
+        path.write_bytes(content[:length])
+        with pytest.raises(CheckpointError, match="truncated"):
+            read_content(path)
 
 
 @pytest.mark.parametrize(
