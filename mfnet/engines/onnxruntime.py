@@ -60,6 +60,8 @@ def session(model: Path | bytes, provider: Any, threads: int | None = None) -> A
     options.intra_op_num_threads = thread_count(threads)
     # Idle workers would spin on the cores that resizing and decoding need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Without VNNI, x86 adds pairs of INT8 products in 16 bits, which overflows.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(model, options, [provider], enable_fallback=0)
 
 
