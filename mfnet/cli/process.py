@@ -41,13 +41,19 @@ def stop_on_signals() -> threading.Event:
     return stop
 
 
+def _skip_last_collection() -> None:
+    """It takes 0.15 s. PyTorch's compiler would list what is left uncollected as leaks."""
+    if "torch" not in sys.modules:
+        gc.freeze()
+
+
 def run(app: Callable[[], object]) -> None:
     """Run a command. A failure that the user can mend is one line and exit status 1."""
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
     _on_termination(signal.default_int_handler)
-    atexit.register(gc.freeze)  # collecting what the libraries made would take another 0.15 s
+    atexit.register(_skip_last_collection)
     try:
         app()
     except (MfnetError, OSError) as error:
