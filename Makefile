@@ -30,11 +30,12 @@ $(BIN)/python:
 	touch $@
 
 # PySODMetrics, the tests' oracle, and PyTriton, whose server they start, pin an old NumPy that
-# the tests do without. PyTriton is only for recent Linux; elsewhere its test skips.
+# the tests do without. That server needs recent Linux and Python 3.13; elsewhere its test skips.
 .venv/dev.done: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e ".[dev]"
 	$(BIN)/pip install -q --no-deps pysodmetrics==1.6.2
-	-$(BIN)/pip install -q --no-deps nvidia-pytriton==0.7.0
+	-PYENV_VERSION=3.13 python3.13 -m venv .venv/triton \
+		&& .venv/triton/bin/pip install -q --no-deps numpy onnxruntime nvidia-pytriton==0.7.0
 	touch $@
 
 # An environment of its own, since the two builds of ONNX Runtime overwrite each other.

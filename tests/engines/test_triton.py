@@ -8,13 +8,10 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
-import sysconfig
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -25,11 +22,14 @@ from tritonclient.grpc import model_config_pb2
 from mfnet.bundle import Bundle
 from mfnet.export.triton import write_triton_model
 from tests.support import toy
+from tests.support.commands import ROOT
 
+SERVER_PYTHON = "3.13"  # the newest that the server can embed; `make test` sets it up
+PACKAGES = ROOT / f".venv/triton/lib/python{SERVER_PYTHON}/site-packages"
 STAND_IN = """
 import json, os, sys
-sys.path += json.loads(os.environ["TEST_PATH"])  # the server sets PYTHONPATH itself
-import mfnet, numpy, onnxruntime
+sys.path.append(os.environ["TEST_PATH"])  # the server sets PYTHONPATH itself
+import numpy, onnxruntime
 import triton_python_backend_utils as triton
 
 class TritonPythonModel:
@@ -51,9 +51,8 @@ class TritonPythonModel:
 
 def backends_folder(folder, server):
     python = shutil.copytree(server / "backends/python", folder / "python")
-    version = sysconfig.get_python_version()
     stub = shutil.copy(
-        server / "python_backend_stubs" / version / "triton_python_backend_stub", python
+        server / "python_backend_stubs" / SERVER_PYTHON / "triton_python_backend_stub", python
     )
     Path(stub).chmod(0o755)
     for name in ("openvino", "onnxruntime"):
@@ -71,14 +70,15 @@ def ask(port, path, body=None):
 
 @contextmanager
 def serving(repository, scratch):
-    if not (package := find_spec("pytriton")):
-        pytest.skip("needs: pip install --no-deps nvidia-pytriton")
-    server = Path(package.origin).parent / "tritonserver"
-    libraries = server.parents[1] / "nvidia_pytriton.libs", sysconfig.get_config_var("LIBDIR")
+    if not (server := PACKAGES / "pytriton/tritonserver").is_dir():
+        pytest.skip(f"needs nvidia-pytriton on Python {SERVER_PYTHON}")
+    home = (ROOT / ".venv/triton/bin/python").resolve().parents[1]
+    libraries = PACKAGES / "nvidia_pytriton.libs", home / "lib"
     environment = {
         "LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries)),
-        "PYTHONHOME": sys.base_prefix,
-        "TEST_PATH": json.dumps(sys.path),
+        "PYTHONHOME": str(home),
+        "TEST_PATH": str(PACKAGES),
+        "ORT_DISABLE_TELEMETRY": "1",
         "CUDA_VISIBLE_DEVICES": "",
     }
     with socket.create_server(("127.0.0.1", 0)) as free:
