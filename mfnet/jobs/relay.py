@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from mfnet.media.video.source import Picture, Source
+from mfnet.runtime.futures import Condition
 
 _ROOM = 2  # pictures
 _POLL_SECONDS = 0.1  # a signal handler can set an event, but cannot notify a condition
@@ -49,7 +50,7 @@ class Relay:
         self._items, self._stopped = items, stopped
         self._schedule = _Schedule(source) if source.live else None
         self._queue: deque[Any] = deque()
-        self._changed = threading.Condition()
+        self._changed = Condition()
         self._pictures = self.dropped = 0
         self._ended = False
         self._error: Exception | None = None

@@ -1,11 +1,12 @@
 """What a segmenter has done so far."""
 
-import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+
+from mfnet.runtime.futures import Condition
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Stats:
 
 class Counters:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = Condition()
         self.reset()
 
     def reset(self) -> None:

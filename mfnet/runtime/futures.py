@@ -12,11 +12,22 @@ from mfnet.runtime.forks import check_not_inherited
 
 
 class Condition(threading.Condition):
-    """The standard one enters and leaves its lock in Python, where a KeyboardInterrupt can come
-    between the lock and the `with`. This one hands `with` the lock's own methods."""
+    """A KeyboardInterrupt can come between taking a lock and the block that would release it: in
+    the standard Condition always, and on Python 3.14 in any `with lock`. This one then lets go."""
 
-    __enter__ = property(attrgetter("_lock.__enter__"))
-    __exit__ = property(attrgetter("_lock.__exit__"))
+    _lock: Any
+
+    def __enter__(self) -> bool:
+        depth = self._lock._recursion_count()
+        try:
+            self._lock.acquire()
+        except BaseException:
+            if self._lock._recursion_count() > depth:
+                self._lock.release()
+            raise
+        return True
+
+    __exit__ = property(attrgetter("_lock.__exit__"))  # with no Python in it to interrupt
 
 
 class MaskFuture(Future[Any]):

@@ -1,6 +1,5 @@
 """The memory that frames pass through on their way to a GPU and back."""
 
-import threading
 from collections import deque
 from typing import Any
 
@@ -11,6 +10,7 @@ from mfnet.engines.cuda import call
 from mfnet.errors import InputError
 from mfnet.media.images import Pixels
 from mfnet.runtime.frames import DeviceArray, Frame
+from mfnet.runtime.futures import Condition
 
 
 class Slot:
@@ -40,7 +40,7 @@ class Stages:
     def __init__(self, device: cuda.Device, host: cuda.Memory) -> None:
         self._device, self._host = device, host
         self._sent: deque[tuple[cuda.Buffer, Any]] = deque()  # oldest first
-        self._lock = threading.Lock()
+        self._lock = Condition()
 
     def _take(self) -> tuple[cuda.Buffer, Any]:
         with self._lock:

@@ -17,6 +17,7 @@ import pytest
 
 import mfnet
 from mfnet.runtime import admission, segmenter
+from mfnet.runtime.futures import Condition
 from mfnet.runtime.host import HostPipeline
 from tests.support import toy
 from tests.support.commands import ROOT
@@ -122,6 +123,21 @@ def test_close_returns_after_interrupts_at_any_moment():
     closer.start()
     closer.join(30)
     assert not closer.is_alive()
+
+
+def test_an_interrupt_never_leaves_the_condition_locked():
+    condition = Condition()
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for delay in np.random.default_rng(0).uniform(1e-5, 1e-4, 1000):
+            with suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                while True:
+                    with condition:
+                        pass
+            assert not condition._is_owned()
+    finally:
+        signal.signal(signal.SIGALRM, previous)
 
 
 @pytest.mark.parametrize("burst", [1, 3])
