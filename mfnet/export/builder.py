@@ -100,5 +100,6 @@ class BundleBuilder:
     def scratch(self, precision: Precision) -> Iterator["BundleBuilder"]:
         """Another builder for the same target, whose files are thrown away."""
         with tempfile.TemporaryDirectory(dir=self.bundle.folder) as folder:
-            manifest = dataclasses.replace(self.manifest, precision=precision)
+            limit = {"weight_limit": self.config.weight_limit} if precision == "int8" else None
+            manifest = dataclasses.replace(self.manifest, precision=precision, quantisation=limit)
             yield BundleBuilder(Bundle(Path(folder), manifest), self.gpu)

@@ -5,7 +5,10 @@ import pytest
 import torch
 from torch import nn
 
+from mfnet.bundle import Bundle
+from mfnet.engines import openvino
 from mfnet.export.backend_configs import OPENVINO
+from mfnet.export.builder import BundleBuilder
 from mfnet.export.graph import convs
 from mfnet.export.slim.bias_correction import LogitCorrection
 from mfnet.export.slim.factoring import ColumnsThenRows, NarrowInput, NarrowOutput
@@ -18,6 +21,7 @@ from mfnet.models.predictor import Predictor
 from mfnet.parity.answers import mask_of
 from mfnet.parity.measures import drift
 from mfnet.parity.reference import EagerReference, generated_samples
+from tests.support import toy
 from tests.support.graphs import Calls, captured, chain
 from tests.support.models import lively_model, scenes
 
@@ -164,3 +168,12 @@ def test_a_lower_aim_slims_less_and_holds_on_unseen_images():
         drifts.append(drift(*masks))
     assert sizes[0] < sizes[1] < graph.gmacs
     assert drifts[1] < 2 * 0.004 and drifts[1] < drifts[0] < 2 * 0.04
+
+
+def test_the_trial_networks_run_in_int8_on_a_processor_without_vnni(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(openvino, "int8_saturates", lambda: True)
+    bundle = Bundle.open(toy.write_bundle(tmp_path / "bundle", "cpu"))
+    with BundleBuilder(bundle, None).scratch("int8") as trial:
+        trial.build_from(bundle)
+        assert trial.seconds() > 0
+    assert "floating point" not in caplog.text
