@@ -12,8 +12,10 @@ from mfnet.engines.onnxruntime import CpuEngine
 from mfnet.export.backend_configs import OPENVINO, TENSORRT
 from mfnet.export.graph import convs, layers
 from mfnet.export.graph.nodes import Graph, Node
+from mfnet.export.graph.operators import MatMul
 from mfnet.export.onnx_file import program_from_graph, write_onnx
 from mfnet.export.passes.lowering import lower
+from mfnet.export.quantise import placement
 from mfnet.export.quantise.qdq import Quantise, QuantisedConv
 from mfnet.export.quantise.quantiser import Quantiser
 from mfnet.export.quantise.weight_rounding import patch_reader, round_conv
@@ -94,9 +96,17 @@ def test_a_transformers_linear_layers_and_products_are_int8(config, tmp_path):
     nodes = onnx.load(tmp_path / "model.onnx").graph.node
     makers = {output: node.op_type for node in nodes for output in node.output}
     products = [[makers.get(x) for x in node.input] for node in nodes if node.op_type == "MatMul"]
-    assert products == [["DequantizeLinear"] * 2] * 6  # four Linear layers, and attention's two
+    assert products.count(["DequantizeLinear"] * 2) == 5  # four Linear layers, and the scores
+    assert len(products) == 6 and "Softmax" in products[2]  # over 144 tokens, so not rounded
     found = torch.from_numpy(CpuEngine(tmp_path / "model.onnx", 3).run(IMAGES.numpy()))
     assert relative_error(found, graph(IMAGES)) < 0.02
+
+
+def test_attention_over_few_tokens_is_rounded_whole():
+    network = SmallTransformer()
+    network.patches, network.positions = nn.Conv2d(3, 32, 16, 16), nn.Parameter(torch.ones(36, 32))
+    products = [n for n in captured(network, 96).nodes() if isinstance(n.layer, MatMul)]
+    assert [placement.is_eligible(node, OPENVINO) for node in products] == [True, True]
 
 
 RUN_ON_OPENVINO = """

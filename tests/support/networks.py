@@ -21,7 +21,8 @@ class SmallTransformer(nn.Module):
         mixed = F.scaled_dot_product_attention(query, key, value)
         x = x + self.project(mixed.transpose(1, 2).flatten(2))
         x = x + self.mlp(x)
-        return self.head(x.transpose(1, 2).unflatten(2, (12, 12)))
+        side = images.shape[2] // self.patches.stride[0]
+        return self.head(x.transpose(1, 2).unflatten(2, (side, side)))
 
 
 class Brightness(nn.Module):

@@ -13,10 +13,13 @@ from torch import nn
 from mfnet.export.backend_configs import BackendConfig
 from mfnet.export.graph.layers import Add, Concat, Conv, FromBytes, Slice
 from mfnet.export.graph.nodes import Graph, Node
-from mfnet.export.graph.operators import MatMul
+from mfnet.export.graph.operators import MatMul, Operator
 from mfnet.export.graph.ties import tied_sets
 
 MOVES = (Concat, Slice, nn.MaxPool2d)  # these only move values, so they need no new scale
+# Shared among more tokens, most of attention's weights are under one level. Rounding them to zero
+# loses their sum, which is a bias that float fallback's estimate of noise does not see.
+_MOST_TOKENS = 64
 
 
 class Operand(nn.Identity):
@@ -31,7 +34,9 @@ class Operand(nn.Identity):
 def is_eligible(node: Node, config: BackendConfig) -> bool:
     """Whether the backend has an INT8 kernel for it that is worth using."""
     if isinstance(node.layer, MatMul):
-        return True
+        first = node.inputs[0].layer
+        is_softmax = isinstance(first, Operator) and first.op in ("softmax", "_softmax")
+        return not is_softmax or node.layer.depth <= _MOST_TOKENS
     if not isinstance(node.layer, Conv) or (node.layer.groups > 1 and not config.grouped):
         return False
     source = node.inputs[0]
