@@ -126,12 +126,12 @@ def _keep_pixels_whole(graph: Graph, *, as_bytes: bool) -> None:
 
 
 def with_run_time_weights(graph: Graph, config: BackendConfig, precision: Precision) -> Graph:
-    """Kernels rounded now as a BF16 engine would round them, so that the effect can be seen."""
+    """Weights rounded now as a BF16 engine would round them, so that the effect can be seen."""
     graph = graph.copy()
     for node in graph.nodes() if config.rounds_to_bf16(precision) else ():
         if isinstance(node.layer, Conv):
             kernel, bias = weights(node.layer)
-            node.layer = convs.like(node.layer, kernel.bfloat16(), bias)
+            node.layer = convs.like(node.layer, kernel.bfloat16(), bias.bfloat16())
     return graph
 
 
