@@ -16,6 +16,7 @@ from mfnet.models.eager import fast_autocast, has_bf16
 from mfnet.progress import progress
 
 _BATCH_PIXELS = 700_000  # four images of 416
+_WAITING_ROWS = 768  # few large products beat many small ones, but hundreds of tensors wait at once
 
 
 def products(a: Tensor, b: Tensor) -> Tensor:
@@ -43,7 +44,7 @@ class Moments:
 
     def add(self, rows: Tensor) -> None:
         self._waiting.append(rows.detach())
-        if sum(map(len, self._waiting)) >= 2048:  # few large products beat many small ones
+        if sum(map(len, self._waiting)) >= _WAITING_ROWS:
             self._flush()
 
     def _flush(self) -> None:
@@ -110,9 +111,9 @@ def quick_arithmetic() -> torch.autocast:
 def batches(graph: Graph, images: Tensor, label: str) -> Iterator[Tensor]:
     """A few at a time, because PyTorch lays every kernel out anew for each call."""
     size = min(4, max(1, _BATCH_PIXELS // math.prod(graph.size))) if graph.any_batch else 1
-    release_freed_memory()
-    yield from progress(images.split(size), label)
-    release_freed_memory()
+    for batch in progress(images.split(size), label):
+        release_freed_memory()
+        yield batch
 
 
 @torch.no_grad()
@@ -156,8 +157,8 @@ def probe(graph: Graph, images: Tensor, label: str, step: Step) -> Iterator[None
     For a small change d of any tensor with gradient g, the mean of (g . d)^2 is then the mean
     squared change of the logits, each weighted by p (1 - p). `step` hooks what it wants.
     """
-    release_freed_memory()
     for image in progress(images.split(1), label):
+        release_freed_memory()
         with torch.enable_grad(), quick_arithmetic():
             logits = graph(image, step).float()
             p = logits.detach().sigmoid()
@@ -165,7 +166,6 @@ def probe(graph: Graph, images: Tensor, label: str, step: Step) -> Iterator[None
             if logits.requires_grad:  # else nothing was hooked
                 logits.backward(signs * (p * (1 - p) / p.numel()).sqrt())
         yield
-    release_freed_memory()
 
 
 def hooked(x: Tensor, hook: Callable[[Tensor], None]) -> Tensor:

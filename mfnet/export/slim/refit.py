@@ -1,7 +1,8 @@
 """Refitting a slimmed graph's convs to the original's outputs, by least squares.
 
 Each conv is fitted in turn, from the inputs that the slimmed graph really gives it. So it makes up
-for errors before it, which would otherwise add (Zhang et al., TPAMI 2016).
+for errors before it, which would otherwise add (Zhang et al., TPAMI 2016). Both graphs run in FP32:
+in BF16 the fit would also make up for a rounding that the result no longer has.
 """
 
 from collections.abc import Mapping
@@ -12,12 +13,13 @@ from torch import Tensor, nn
 from mfnet.export.graph import convs
 from mfnet.export.graph.layers import Conv
 from mfnet.export.graph.nodes import Graph, Node, apply, walk
-from mfnet.export.statistics import patches_at, pixels_at, products, quick_arithmetic
+from mfnet.export.memory import release_freed_memory
+from mfnet.export.statistics import patches_at, pixels_at, products
 
 _PIXELS = 400  # of each image, at each conv
 _LONGEST_PATCH = 1200  # of a longer one only the centre tap is refitted, or it would overfit
 _STRENGTHS = (3, 0.3, 0.03)  # of the ridge, for inputs of unit variance
-_NEGLIGIBLE = 2e-4  # of an output's variance; an error that small is BF16's own noise
+_NEGLIGIBLE = 2e-4  # of an output's variance; an error that small is not worth a fit
 
 
 def _places(node: Node) -> Tensor:
@@ -52,13 +54,13 @@ def _ridge(inputs: Tensor, errors: Tensor) -> Tensor | None:
 def _refitted(node: Node, x: Tensor, output: Tensor, target: Tensor) -> Conv:
     conv, places = node.layer, _places(node)
     kernel, bias = convs.weights(conv)
-    errors = target - pixels_at(output, places).float()
+    errors = target - pixels_at(output, places)
     shift = errors.mean((0, 1))
     matters = node.pixels > 1 and errors.square().mean() > _NEGLIGIBLE * target.var((0, 1)).mean()
     if matters and isinstance(conv, nn.Conv2d) and conv.groups == 1:
         taps, whole = kernel[0, 0].numel(), kernel[0].numel() <= _LONGEST_PATCH
         columns = slice(None) if whole else slice(taps // 2, None, taps)
-        inputs = patches_at(conv, x, places)[..., columns].float()
+        inputs = patches_at(conv, x, places)[..., columns]
         mean = inputs.mean((0, 1))
         if (change := _ridge(inputs - mean, errors - shift)) is not None:
             kernel, shift = kernel.contiguous().clone(), shift - change @ mean
@@ -78,10 +80,8 @@ def refit(graph: Graph, original: Graph, images: Tensor, kept: Mapping[str, Tens
                 twin, value = next(originals)
                 if twin.name in wanted:
                     targets[twin.name] = pixels_at(value, _places(twin))[..., kept[twin.name]]
-            output, target = apply(node, inputs), targets.pop(node.name).float()
-            with torch.autocast("cpu", enabled=False):
-                node.layer = _refitted(node, inputs[0], output, target)
+            node.layer = _refitted(node, inputs[0], apply(node, inputs), targets.pop(node.name))
+            release_freed_memory()
         return apply(node, inputs)
 
-    with quick_arithmetic():
-        graph(images, step)
+    graph(images, step)

@@ -11,6 +11,7 @@ from torch.func import functional_call
 
 from mfnet.export.graph import channels
 from mfnet.export.graph.nodes import Graph, Node, apply
+from mfnet.export.memory import release_freed_memory
 from mfnet.export.slim.branches import Branches
 from mfnet.export.slim.factoring import Factoring, factorings
 from mfnet.export.slim.subspaces import MULTIPLE, ChannelRemoval, Seen
@@ -40,6 +41,7 @@ class Sensitivities:
         for found in progress(self.factorings.values(), "factoring"):
             for factoring in found:
                 factoring.fit()
+                release_freed_memory()
         # An offset cannot stand in for a channel at a zero-padded border.
         padded = {
             t

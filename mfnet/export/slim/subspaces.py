@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from mfnet.export.memory import release_freed_memory
 from mfnet.export.statistics import Moments, some_pixels
 
 MULTIPLE = 16  # widths are multiples of this
@@ -74,7 +75,7 @@ class ChannelRemoval:
     """A group's channels, dropped least useful first. Readers rebuild them from the others."""
 
     def __init__(self, statistics: Sequence[Covariances]) -> None:
-        self._statistics = statistics
+        self._means = [covariances.mean for covariances in statistics]
         width = len(statistics[0].mean)
         self._values = [_damped(covariances.values.double(), 1e-4) for covariances in statistics]
         inverses = [torch.linalg.inv(values) for values in self._values]
@@ -95,6 +96,7 @@ class ChannelRemoval:
                 cross = rebuild.T @ (w[gone][:, stay] + w[gone][:, gone] @ rebuild / 2)
                 weights[index] = w[stay][:, stay] + cross + cross.T
             kept = kept[stay]
+            release_freed_memory()
             if len(kept) % MULTIPLE == 0:
                 self.error[len(kept)], self._kept[len(kept)] = total, kept.sort().values
 
@@ -103,6 +105,6 @@ class ChannelRemoval:
 
     def rebuilding(self, width: int, tensor: int) -> tuple[Tensor, Tensor]:
         """`matrix` and `offset`, such that that tensor is close to matrix @ kept + offset."""
-        kept, values, mean = self._kept[width], self._values[tensor], self._statistics[tensor].mean
+        kept, values, mean = self._kept[width], self._values[tensor], self._means[tensor]
         matrix = torch.linalg.solve(values[kept][:, kept], values[kept]).T.float()
         return matrix, mean - matrix @ mean[kept]
