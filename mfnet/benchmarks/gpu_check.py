@@ -69,9 +69,9 @@ def _export(checkpoint: Path | None, options: ExportOptions) -> Report:
     return {"engine": manifest.engine, "parity": manifest.parity}
 
 
-def _benchmark(bundle: Path, images: Path | None, *, with_peers: bool) -> Report:
+def _benchmark(bundles: list[Path], images: Path | None, *, with_peers: bool) -> Report:
     datasets, peers = [images] if images else [], None if with_peers else list[str]()
-    report = suite.run(suite.Plan([bundle], datasets, peers=peers, seconds=0.25)).report
+    report = suite.run(suite.Plan(bundles, datasets, peers=peers, seconds=0.25)).report
     return report | {"problems": suite.misses(report)}
 
 
@@ -118,13 +118,10 @@ def _write_scenes(folder: Path) -> Path:
     return folder
 
 
-def _variants(usable: list[str], *, calibrated: bool) -> list[tuple[str, Precision, bool]]:
-    """Target, precision and slimming: every target plain, and the best one made fast."""
-    plain: list[tuple[str, Precision, bool]] = [(name, "fp16", False) for name in usable]
-    if not calibrated:
-        return plain
-    precisions = targets.declared(usable[0]).precisions
-    return plain + [(usable[0], each, True) for each in precisions if each != "fp32"]
+def _variants(target: str, *, slimmed: bool) -> list[tuple[Precision, bool]]:
+    """Precision and slimming."""
+    quick = [each for each in targets.declared(target).precisions if slimmed and each != "fp32"]
+    return [("fp16", False), *((each, True) for each in quick)]
 
 
 def check(inputs: Inputs, save: Callable[[Report], None]) -> list[str]:
@@ -155,26 +152,28 @@ def check(inputs: Inputs, save: Callable[[Report], None]) -> list[str]:
                 f"nothing was checked: {report['machine']['problems'][0]}"
             )
         step("tests", _tests)
-        calibration, built = inputs.calibration, list[Path]()
+        calibration, usable, built = inputs.calibration, report["machine"]["usable"], list[Path]()
         if not calibration and not inputs.checkpoint:
             calibration = _write_scenes(Path(scratch, "scenes"))
-        variants = _variants(report["machine"]["usable"], calibrated=bool(calibration))
-        for target, precision, slim in variants:
-            folder = Path(scratch, f"{target}-{precision}{'-slim' * slim}")
-            options = ExportOptions(
-                precision=precision,
-                slim=slim,
-                calibration=calibration,
-                target=target,
-                max_batch=32,
-                folder=folder,
-            )
-            if step(f"export {folder.name}", partial(_export, inputs.checkpoint, options)):
-                benchmark = partial(_benchmark, folder, inputs.images, with_peers=not built)
-                step(f"benchmark {folder.name}", benchmark)
-                if not slim:
-                    step(f"busy share {folder.name}", partial(_busy_share, folder))
-                built.append(folder)
+        for target in usable:  # the best comes first, and only that one is slimmed
+            bundles = []
+            for precision, slim in _variants(target, slimmed=bool(calibration) and not built):
+                folder = Path(scratch, f"{target}-{precision}{'-slim' * slim}")
+                options = ExportOptions(
+                    precision=precision,
+                    slim=slim,
+                    calibration=calibration,
+                    target=target,
+                    max_batch=32,
+                    folder=folder,
+                )
+                if step(f"export {folder.name}", partial(_export, inputs.checkpoint, options)):
+                    bundles.append(folder)
+            if bundles:
+                benchmark = partial(_benchmark, bundles, inputs.images, with_peers=not built)
+                step(f"benchmark {target}", benchmark)
+                step(f"busy share {target}", partial(_busy_share, bundles[0]))
+                built += bundles
         if built:
             step("soak", partial(_soak, built[0]))
     return list(report["failed"])

@@ -33,8 +33,8 @@ def test_a_failed_step_is_reported_and_loses_no_other(double, in_process, monkey
     assert gpu_check.check(gpu_check.Inputs(), saved.append) == ["export torch-fp16"]
     assert saved[-1]["export torch-fp16"]["problems"] == ["no compiler"]
     assert '"<checkout>/mfnet/benchmarks/' in saved[-1]["export torch-fp16"]["traceback"]
-    assert {"benchmark tensorrt-int8-slim", "soak"} <= saved[-1].keys()
-    assert "benchmark torch-fp16" not in saved[-1]
+    assert {"export tensorrt-int8-slim", "benchmark tensorrt", "soak"} <= saved[-1].keys()
+    assert "benchmark torch" not in saved[-1]
 
 
 def test_a_machine_with_no_gpu_is_told_why(double, in_process):
