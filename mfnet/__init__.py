@@ -27,6 +27,9 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+# The hub's HTTP client overflows on a timeout of 25 days or more, which is set to mean "never".
+if len(os.environ.get("HF_HUB_ETAG_TIMEOUT", "")) > 6:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "999999"
 
 __version__ = "0.4.0"
 __all__ = [
