@@ -52,7 +52,9 @@ def build(bundle: Bundle, gpu: str | None) -> dict[str, Any]:
     return {"library": _library()}
 
 
-def session(model: Path | bytes, provider: Any, threads: int | None = None) -> Any:
+def session(
+    model: Path | bytes, provider: Any, threads: int | None = None, *, int8_kernels: bool = False
+) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -60,15 +62,24 @@ def session(model: Path | bytes, provider: Any, threads: int | None = None) -> A
     options.intra_op_num_threads = thread_count(threads)
     # Idle workers would spin on the cores that resizing and decoding need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # Without VNNI, x86 adds pairs of INT8 products in 16 bits, which overflows.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.disable_quant_qdq", "0" if int8_kernels else "1")
     return onnxruntime.InferenceSession(model, options, [provider], enable_fallback=0)
 
 
 class CpuEngine(HostEngine):
-    def __init__(self, model: Path | bytes, max_batch: int, threads: int | None = None) -> None:
+    """Our Q/DQ is computed in floating point. Its weights are for TensorRT, and would overflow the
+    INT8 kernels of an x86 processor without VNNI."""
+
+    def __init__(
+        self,
+        model: Path | bytes,
+        max_batch: int,
+        threads: int | None = None,
+        *,
+        int8_kernels: bool = False,
+    ) -> None:
         self.description = f"{_library()} on the CPU, {processor()}"
-        self._session = session(model, "CPUExecutionProvider", threads)
+        self._session = session(model, "CPUExecutionProvider", threads, int8_kernels=int8_kernels)
         self.max_batch, self._lock = max_batch, threading.Lock()
 
     def run(self, images: Pixels, *, alone: bool = True) -> Floats:
@@ -86,7 +97,7 @@ class CudaEngine(DeviceEngine):
         onnxruntime.preload_dlls()
         stream = str(device.compute)
         options = {"device_id": device.ordinal, "user_compute_stream": stream, "use_tf32": 0}
-        self._session = session(model, (_CUDA, options))
+        self._session = session(model, (_CUDA, options), int8_kernels=True)
         device.on_close(self.__dict__.clear)  # the session must go before its stream
         if self._session.get_providers()[0] != _CUDA:
             raise BackendUnavailableError(
@@ -109,7 +120,8 @@ def load(bundle: Bundle, placement: Placement) -> Engine:
     if placement.device is None and (why := _gpu_obstacle(None)):
         if nvidia.driver():
             log.warning("%s runs on the CPU, since %s", bundle.folder, why)
-        return CpuEngine(model, manifest.max_batch, placement.threads)
+        is_peer = manifest.quantisation is None  # ONNX Runtime's own INT8, in a benchmark
+        return CpuEngine(model, manifest.max_batch, placement.threads, int8_kernels=is_peer)
     with cuda.opening(placement.device) as device:
         if why := _gpu_obstacle(None):
             raise BackendUnavailableError(why)
