@@ -31,7 +31,7 @@ os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 if len(os.environ.get("HF_HUB_ETAG_TIMEOUT", "")) > 6:
     os.environ["HF_HUB_ETAG_TIMEOUT"] = "999999"
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "BackendUnavailableError",
     "BundleError",
